@@ -1,0 +1,36 @@
+# Every target installs what it needs into $(VENV). PYTHON chooses the interpreter.
+VENV ?= .venv
+NAME ?= demo
+BIN := $(VENV)/bin
+
+.PHONY: install serve test lint constraints clean
+
+install: $(VENV)/.installed
+
+$(BIN)/uv:
+	python="$$(.ci/find-python)" && "$$python" -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python \
+		--constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+serve: install
+	exec $(BIN)/diploid-mesh serve --name $(NAME) $(ARGS)
+
+test: install
+	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+constraints: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet --python $(BIN)/python --universal --python-version 3.11 --all-extras \
+		--no-header --no-annotate --output-file constraints.txt pyproject.toml
+
+clean:
+	rm -rf $(VENV)

@@ -1,0 +1,1 @@
+"""Who is who: our key, the vault and the registry."""

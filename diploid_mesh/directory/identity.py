@@ -1,0 +1,128 @@
+"""One identity.yaml: reading it as people write it, and editing it without losing what they wrote."""
+
+import io
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import TypeAdapter, ValidationError
+
+from diploid_mesh import files
+from diploid_mesh.errors import ConfigError
+from diploid_mesh.protocol import addresses, signing
+
+_WEBHOOK = ("transports", "hermes_webhook")
+# Where each field lives in the file, if not at the top.
+_PLACES = {"protocol": _WEBHOOK, "url": _WEBHOOK, "public_key": (*_WEBHOOK, "auth")}
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_BOOLEAN = TypeAdapter(bool)
+
+
+@dataclass(frozen=True)
+class Identity:
+    name: str
+    path: Path
+    url: str | None
+    key_text: str | None
+    role: str
+    description: str
+    platform: str | None
+    allow_loopback: bool
+    source: str | None
+    # The URL as the network gave it. Once the operator edits `url`, the two differ and the guard lifts.
+    public_only_url: str | None
+
+    @cached_property
+    def key(self) -> signing.PublicKey:
+        """Read on first use: a process that only sends may lack the variable that holds it."""
+        where = f"{self.path}: {'.'.join(_PLACES['public_key'])}.public_key"
+        text = self.key_text
+        if not text:
+            raise ConfigError(f"{where}: missing; paste what `diploid-mesh whoami` prints on {self.name}")
+        if (variable := _VARIABLE.fullmatch(text)) and not (text := os.environ.get(variable[1])):
+            raise ConfigError(f"{where}: {variable[1]} is not set; export it or paste the key")
+        try:
+            return signing.parse_public_key(text)
+        except ValueError as error:
+            raise ConfigError(f"{where}: {error}; paste what `diploid-mesh whoami` prints there") from error
+
+    def reach(self, allow_loopback: bool) -> addresses.Scope:
+        guarded = self.url == self.public_only_url and not (allow_loopback or self.allow_loopback)
+        return addresses.Scope.PUBLIC if guarded else addresses.Scope.PRIVATE
+
+
+def read(name: str, path: Path) -> Identity:
+    document = files.read_yaml(path)
+
+    def text(field: str) -> str | None:
+        place = _PLACES.get(field, ())
+        mapping = document
+        for step in place:
+            mapping = files.section(mapping.get(step), f"{path}: {step}")
+        value = mapping.get(field)
+        if isinstance(value, dict | list):
+            raise ConfigError(f"{path}: {'.'.join((*place, field))}: must be text; put it in quotes")
+        return None if value is None else str(value).strip() or None
+
+    try:
+        allow_loopback = _BOOLEAN.validate_python(text("allow_loopback") or False)
+    except ValidationError as error:
+        raise ConfigError(f"{path}: allow_loopback: must be true or false") from error
+    try:
+        url = addresses.checked_url(written) if (written := text("url")) else None
+    except ValueError as error:
+        raise ConfigError(f"{path}: {'.'.join(_WEBHOOK)}.url: {error}") from error
+    return Identity(
+        name=name,
+        path=path,
+        url=url,
+        key_text=text("public_key"),
+        role=text("role") or "agent",
+        description=text("description") or "",
+        platform=text("platform"),
+        allow_loopback=allow_loopback,
+        source=text("source"),
+        public_only_url=text("public_only_url"),
+    )
+
+
+def edited(path: Path | None, changes: Mapping[str, str | None]) -> bytes:
+    """The file with `changes` made; None removes a field. Comments and unknown keys stay."""
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+    from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarString
+
+    editor = YAML()
+    editor.preserve_quotes = True
+    editor.width = 4096
+    try:
+        document = (editor.load(files.read_bytes(path)) if path else None) or {}
+    except YAMLError as error:
+        raise ConfigError(f"{path}: cannot be edited safely; correct its YAML") from error
+    for field, value in changes.items():
+        mapping = document
+        for step in _PLACES.get(field, ()):
+            key = _spelling(mapping, step)
+            mapping[key] = mapping.get(key) or {}
+            mapping = mapping[key]
+        key = _spelling(mapping, field)
+        if value is None:
+            mapping.pop(key, None)
+        elif value.startswith("-----BEGIN PUBLIC KEY") and field.endswith("public_key"):
+            mapping[key] = LiteralScalarString(value)
+        else:
+            # The other implementations read YAML 1.1, where a bare `no` or `1:30` is not text.
+            plain = yaml.safe_dump(value, width=4096).startswith(value + "\n")
+            mapping[key] = value if plain else DoubleQuotedScalarString(value)
+    output = io.BytesIO()
+    editor.dump(document, output)
+    return output.getvalue()
+
+
+def _spelling(mapping: Mapping[Any, Any], key: str) -> Any:
+    return next((written for written in mapping if str(written).lower() == key), key)

@@ -1,0 +1,124 @@
+"""The client of a mesh-peer-registry server. Nothing that it returns is trusted yet."""
+
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+
+from diploid_mesh.dialer import Dialer
+from diploid_mesh.directory.own import Own
+from diploid_mesh.errors import AddressBlockedError, RegistryError, UnreachableError
+from diploid_mesh.protocol import addresses, envelope, signing, wire
+from diploid_mesh.settings import Settings
+from diploid_mesh.text import one_line
+
+MAX_PEERS = 10_000
+_PAGE = 200
+_MAX_REPLY_BYTES = 4 * 1024 * 1024
+_TIMEOUT = 5.0
+
+
+@dataclass(frozen=True)
+class Record:
+    name: str
+    url: str
+    key: signing.PublicKey
+    role: str
+    description: str
+
+
+def parse_record(fields: object) -> Record:
+    """Raises ValueError."""
+    if not isinstance(fields, dict):
+        raise ValueError("a record is not an object")
+    name = str(fields.get("name", ""))
+    try:
+        if not envelope.is_name(name):
+            raise ValueError(f"its name must be {envelope.VALUE_RULE}")
+        return Record(
+            name.lower(),
+            addresses.checked_url(str(fields.get("url", ""))),
+            signing.parse_public_key(str(fields.get("public_key", ""))),
+            one_line(str(fields.get("role") or "agent"), 64),
+            one_line(str(fields.get("description") or ""), 500),
+        )
+    except ValueError as error:
+        raise ValueError(f"{one_line(name, 128)}: {error}") from error
+
+
+class Registry:
+    def __init__(self, url: str, settings: Settings, own: Own, dialer: Dialer) -> None:
+        self.url = url.rstrip("/")
+        self._pin, self._own, self._dialer = settings.registry_pin, own, dialer
+
+    async def get(self, name: str) -> Record | None:
+        found = await self._call("GET", f"/peers/{quote(name)}")
+        try:
+            record = None if found is None else parse_record(found)
+        except ValueError as error:
+            raise RegistryError(f"the registry's record is unusable: {error}") from error
+        return record if record and record.name == name.lower() else None
+
+    async def everyone(self) -> list[object]:
+        records: list[object] = []
+        while True:
+            page = await self._call("GET", f"/peers?limit={_PAGE}&offset={len(records)}") or {}
+            peers, total = page.get("peers"), page.get("total")
+            if not isinstance(peers, list) or not isinstance(total, int):
+                raise RegistryError(f"{self.url} did not list peers; check registry_url")
+            if total > MAX_PEERS:
+                raise RegistryError(f"the registry lists more than {MAX_PEERS} peers; sync them by name")
+            records += peers
+            if not peers or len(records) >= total:
+                return records
+
+    async def publish(self, fields: dict[str, Any]) -> None:
+        record = {
+            "name": self._own.name,
+            "public_key": signing.public_pem(self._own.key.public_key()),
+            **fields,
+        }
+        if await self._call("POST", "/register", signed=record, send_body=True) is None:
+            raise RegistryError(f"{self.url} has no /register; check registry_url")
+
+    async def refresh(self) -> bool:
+        """False if the registry has no entry for us."""
+        name = self._own.name
+        signed = {"action": "refresh", "name": name}
+        return await self._call("POST", f"/peers/{quote(name)}/refresh", signed=signed) is not None
+
+    async def deregister(self, name: str) -> bool:
+        signed = {"action": "deregister", "name": name}
+        return await self._call("DELETE", f"/peers/{quote(name)}", signed=signed) is not None
+
+    async def _call(
+        self, method: str, path: str, *, signed: dict[str, Any] | None = None, send_body: bool = False
+    ) -> dict[str, Any] | None:
+        """The answer's JSON, or None for a 404."""
+        headers, body = {}, None
+        if signed is not None:
+            canonical = signing.canonical_json(signed)
+            headers = {
+                "X-Mesh-Signature": signing.sign(self._own.key, canonical),
+                "Content-Type": "application/json",
+            }
+            body = canonical if send_body else b""
+        try:
+            response = await self._dialer.request(
+                method,
+                self.url + path,
+                reach=addresses.Scope.PRIVATE,
+                timeout=_TIMEOUT,
+                headers=headers,
+                body=body,
+                pin=self._pin,
+                max_reply=_MAX_REPLY_BYTES,
+            )
+        except (UnreachableError, AddressBlockedError) as error:
+            raise RegistryError(f"the registry is unavailable: {error}") from error
+        if response.status == 404:
+            return None
+        fields = wire.json_object(response.body)
+        if response.status != 200 or fields is None:
+            said = one_line(str((fields or {}).get("error", "no registry answer; check registry_url")))
+            raise RegistryError(f"the registry answered HTTP {response.status}: {said}")
+        return fields

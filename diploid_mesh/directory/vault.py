@@ -1,0 +1,134 @@
+"""The folder of identities that agents on one machine share and that people edit by hand."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from diploid_mesh import files
+from diploid_mesh.directory import identity
+from diploid_mesh.directory.identity import Identity
+from diploid_mesh.errors import ConfigError
+from diploid_mesh.protocol import envelope, signing
+
+_FILE = "identity.yaml"
+
+
+class Vault:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.closed_threads_path = root / "mesh" / "closed-threads.json"
+        # The second is where an older README told users to put identities.
+        self._folders = (root / "mesh" / "agents", root / "agents")
+        self._listings: dict[Path, tuple[files.Stamp | None, dict[str, Path]]] = {}
+        self._cache: dict[str, tuple[files.Stamp | None, Identity]] = {}
+
+    def get(self, name: str) -> Identity | None:
+        """The identity as it is on disk now. Raises ConfigError if its file is broken."""
+        name = name.lower()
+        if cached := self._cache.get(name):
+            stamp, known = cached
+            if known.path.parents[1] == self._folders[0] and files.stamp(known.path) == stamp:
+                return known
+        path = next(self._paths(name), None)
+        if path is None:
+            return None
+        current = files.stamp(path)
+        if not cached or (cached[0], cached[1].path) != (current, path):
+            self._cache[name] = current, identity.read(name, path)
+        return self._cache[name][1]
+
+    def names(self) -> list[str]:
+        found = {name for folder in self._folders for name in self._listing(folder)}
+        return sorted(name for name in found if next(self._paths(name), None))
+
+    def survey(self) -> tuple[list[Identity], dict[str, str]]:
+        """All readable identities, and what is wrong with each of the others."""
+        found: list[Identity] = []
+        problems = {}
+        for name in self.names():
+            try:
+                found += filter(None, [self.get(name)])
+            except ConfigError as error:
+                problems[name] = str(error)
+        return found, problems
+
+    def save(
+        self, name: str, key: signing.PublicKey, *, replace_key: bool = False, **fields: str | None
+    ) -> Identity:
+        """Create or update an identity. A known key changes only with `replace_key`."""
+        name = name.lower()
+        if not envelope.is_name(name):
+            raise ConfigError(f"{name[:140]!r} cannot be a name; use {envelope.VALUE_RULE}")
+        with self._locked():
+            known = self.get(name)
+            changes: dict[str, str | None] = {}
+            if known is None:
+                changes = {"id": name, "name": name, "description": "", "role": "agent"}
+                changes["protocol"] = "hermes-webhook"
+            changes |= fields
+            if known is None or replace_key or not known.key_text:
+                changes["public_key"] = signing.public_pem(key)
+            elif known.key != key:
+                raise ConfigError(
+                    f"{known.path}: public_key: {name} is known by {signing.fingerprint(known.key)}, not "
+                    f"{signing.fingerprint(key)}; to change it, run `diploid-mesh peers add --replace-key`"
+                )
+            in_place = known and known.path.parents[1] == self._folders[0]
+            path = known.path if known and in_place else self._folders[0] / name / _FILE
+            mode = known.path.stat().st_mode & 0o777 if known else 0o644
+            files.write_atomic(
+                path.resolve(), identity.edited(known.path if known else None, changes), mode=mode
+            )
+            self._listings.clear()
+            return identity.read(name, path)
+
+    def remove(self, name: str) -> bool:
+        """Delete the identity from both layouts. Other files in its folder stay."""
+        with self._locked():
+            paths = list(self._paths(name.lower()))
+            for path in paths:
+                path.unlink()
+                with suppress(OSError):
+                    path.parent.rmdir()
+        return bool(paths)
+
+    def closed_threads(self) -> list[str]:
+        """The ids that other implementations on this vault have closed."""
+        path = self.closed_threads_path
+        try:
+            entries = json.loads(files.read_bytes(path))
+        except (ValueError, RecursionError):
+            entries = None
+        if not isinstance(entries, list):
+            raise ConfigError(
+                f"{path}: not a JSON list, so no closed thread is imported; correct or delete it"
+            )
+        anchors = (entry.get("anchor_task_id") for entry in entries if isinstance(entry, dict))
+        return [str(anchor) for anchor in anchors if anchor is not None and envelope.is_value(str(anchor))]
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        try:
+            self._folders[0].mkdir(parents=True, exist_ok=True)
+            with FileLock(self.root / "mesh" / ".lock", timeout=10):
+                yield
+        except OSError as error:
+            raise ConfigError(f"{self.root}: cannot change the vault: {error}; check vault_path") from error
+
+    def _paths(self, name: str) -> Iterator[Path]:
+        if envelope.is_name(name):
+            for folder in self._folders:
+                path = self._listing(folder).get(name) or folder / name / _FILE
+                if files.stamp(path):
+                    yield path
+
+    def _listing(self, folder: Path) -> dict[str, Path]:
+        """Identity files by lower-case name, since people also write `agents/Lin/`."""
+        current = files.stamp(folder)
+        if folder not in self._listings or self._listings[folder][0] != current:
+            found = {entry.name.lower(): entry / _FILE for entry in sorted(folder.glob("*"))}
+            self._listings[folder] = current, found
+        return self._listings[folder][1]

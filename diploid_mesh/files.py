@@ -1,0 +1,111 @@
+"""Reading files that people edit, and writing files that a crash cannot tear."""
+
+import os
+import tempfile
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from diploid_mesh.errors import ConfigError
+from diploid_mesh.text import one_line
+
+MAX_FILE_BYTES = 16 * 1024 * 1024
+
+Stamp = tuple[int, int, int]
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves scalars as typed, so that the chat id `007` and the name `no` survive."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen: set[str] = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(None, None, f"{key.value!r} is given twice", key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def stamp(path: Path) -> Stamp | None:
+    """A value that changes when the file does; None if it is missing."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_size, status.st_ino
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}; check the path and its permissions") from error
+    if len(data) > MAX_FILE_BYTES:
+        raise ConfigError(f"{path}: larger than {MAX_FILE_BYTES >> 20} MiB; check that it is the right file")
+    return data
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        document = yaml.load(read_bytes(path), _TextLoader)
+    except yaml.MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        raise ConfigError(f"{path}: {line}{one_line(str(error.problem))}; correct the YAML") from error
+    except (yaml.YAMLError, ValueError) as error:
+        raise ConfigError(f"{path}: {one_line(str(error))}; save it as UTF-8 YAML") from error
+    except RecursionError as error:
+        raise ConfigError(f"{path}: nested too deeply; flatten it") from error
+    return section(document, str(path))
+
+
+def section(value: object, where: str) -> dict[str, Any]:
+    """A mapping with its keys in lower case; nothing counts as empty."""
+    if value is None:
+        return {}
+    if not isinstance(value, dict):
+        raise ConfigError(f"{where}: expected `key: value` lines; check the indentation")
+    folded: dict[str, Any] = {}
+    for key, item in value.items():
+        name = str(key).strip().lower()
+        if name in folded:
+            raise ConfigError(f"{where}: {one_line(name)} is given twice, in different case; keep one")
+        folded[name] = item
+    return folded
+
+
+def write_atomic(path: Path, data: bytes, *, mode: int = 0o600, replace: bool = True) -> None:
+    """Put `data` at `path` whole or not at all. Without `replace`, an existing file wins."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".tmp") as folder:
+            draft = Path(folder, path.name)
+            with draft.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fchmod(file.fileno(), mode)
+                os.fsync(file.fileno())
+            if replace:
+                draft.replace(path)
+            else:
+                try:
+                    path.hardlink_to(draft)
+                except FileExistsError:
+                    return
+        folder_fd = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder_fd)
+        finally:
+            os.close(folder_fd)
+    except OSError as error:
+        raise ConfigError(
+            f"{path}: cannot write it: {error.strerror}; check space and permissions"
+        ) from error

@@ -1,0 +1,1 @@
+"""The wire and its rules, as functions of their arguments. No I/O."""

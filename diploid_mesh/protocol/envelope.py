@@ -1,0 +1,105 @@
+"""The `[mesh][from:…]… body` text that every implementation exchanges."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal, TypeVar, get_args
+
+from diploid_mesh.errors import RejectedError
+from diploid_mesh.text import one_line
+
+Action = Literal["do", "info"]
+Reply = Literal["yes", "no", "end"]
+
+#   envelope = "[mesh]" *( "[" name [ ":" value ] "]" ) [ ( SP / LF / CRLF ) body ]
+# Unknown tokens may hold anything but brackets, so that a later sender's additions are skipped.
+_PREFIX = "[mesh]"
+_TOKEN = re.compile(r"\[([^\[\]:]{0,128})(?::([^\[\]]{0,1024}))?\]")
+_SEPARATOR = re.compile(r" |\r?\n|\Z")
+_VALUE = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
+_KNOWN = ("v", "from", "to", "id", "action", "reply", "ref", "session", "from_session")
+
+MAX_TOKENS = 64
+VALUE_RULE = "1 to 128 of A-Z a-z 0-9 _ . : -"
+
+_Choice = TypeVar("_Choice", bound=str)
+
+
+def is_value(text: object) -> bool:
+    return isinstance(text, str) and _VALUE.fullmatch(text) is not None
+
+
+def is_name(text: str) -> bool:
+    """Whether `text` can name an agent or a chat. Both become folder names."""
+    return is_value(text) and text not in (".", "..")
+
+
+@dataclass(frozen=True, slots=True)
+class Envelope:
+    sender: str
+    recipient: str
+    id: str
+    action: Action = "info"
+    reply: Reply = "no"
+    ref: str | None = None
+    session: str | None = None
+    from_session: str | None = None
+    body: str = ""
+
+    def text(self) -> str:
+        # Session tokens go last: Hermes stops reading at the first token that it does not know.
+        tokens = {
+            "from": self.sender,
+            "to": self.recipient,
+            "id": self.id,
+            "action": self.action,
+            "reply": self.reply,
+            "ref": self.ref,
+            "session": self.session,
+            "from_session": self.from_session,
+        }
+        header = "".join(f"[{name}:{value}]" for name, value in tokens.items() if value)
+        return f"{_PREFIX}{header} {self.body}"
+
+
+def parse(text: str) -> Envelope:
+    if not text.startswith(_PREFIX):
+        raise _malformed(f"it must start with {_PREFIX}")
+    tokens: dict[str, str] = {}
+    position = len(_PREFIX)
+    while token := _TOKEN.match(text, position):
+        name, value = token[1].lower(), token[2] or ""
+        if name in tokens:
+            raise _malformed(f"the token {one_line(name, 40)!r} is repeated; send it once")
+        if name in _KNOWN and not is_value(value):
+            raise _malformed(f"{name} must be {VALUE_RULE}")
+        if len(tokens) == MAX_TOKENS:
+            raise _malformed(f"it has more than {MAX_TOKENS} tokens")
+        tokens[name] = value
+        position = token.end()
+    separator = _SEPARATOR.match(text, position)
+    if not separator:
+        raise _malformed("one space or newline must follow the last [name:value] token")
+    if missing := [name for name in ("from", "to", "id") if name not in tokens]:
+        raise _malformed(f"add the missing {', '.join(missing)}")
+    return Envelope(
+        sender=tokens["from"].lower(),
+        recipient=tokens["to"].lower(),
+        id=tokens["id"],
+        action=_choice("action", tokens.get("action", "info"), get_args(Action)),
+        reply=_choice("reply", tokens.get("reply", "no"), get_args(Reply)),
+        ref=tokens.get("ref"),
+        session=tokens.get("session"),
+        from_session=tokens.get("from_session"),
+        body=text[separator.end() :],
+    )
+
+
+def _choice(name: str, value: str, allowed: tuple[_Choice, ...]) -> _Choice:
+    for choice in allowed:
+        if choice == value.lower():
+            return choice
+    raise _malformed(f"{name} must be one of {', '.join(allowed)}")
+
+
+def _malformed(cause: str) -> RejectedError:
+    return RejectedError(400, f"bad envelope: {cause}")

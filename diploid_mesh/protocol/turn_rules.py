@@ -1,0 +1,36 @@
+"""What an agent may send in one turn. The refusals are written for a model to act on."""
+
+from typing import Literal, NamedTuple
+
+from diploid_mesh.errors import SendRefusedError
+
+AfterEnd = Literal["block_all", "block_thread"]
+
+
+class Limits(NamedTuple):
+    max_sends: int
+    suggest_from: int
+    after_end: AfterEnd
+
+
+def check(limits: Limits, *, sends: int, recipient: str, ended_by: str | None) -> None:
+    """`ended_by` is the sender of the turn's message, if that said reply=end."""
+    if ended_by and (limits.after_end == "block_all" or recipient == ended_by):
+        target = "to anyone" if limits.after_end == "block_all" else f"to {ended_by}"
+        raise SendRefusedError(
+            f"{ended_by} closed this thread with reply=end, so this turn sends nothing {target}. "
+            "Finish without a mesh message."
+        )
+    if limits.max_sends and sends >= limits.max_sends:
+        raise SendRefusedError(
+            f"This turn has reached its limit of {limits.max_sends} mesh messages (max_sends_per_turn). "
+            "Finish without sending more."
+        )
+
+
+def advice(limits: Limits, *, sends: int, reply: str) -> str | None:
+    """What to tell the agent after its send number `sends`."""
+    if reply == "end" or not limits.suggest_from or sends < limits.suggest_from:
+        return None
+    of = f" of at most {limits.max_sends}" if limits.max_sends else ""
+    return f"That was message {sends}{of} in this turn. If the matter is settled, close it with reply=end."

@@ -1,0 +1,105 @@
+"""The signed HTTP request that carries an envelope."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from diploid_mesh.errors import RejectedError
+from diploid_mesh.protocol import envelope, signing
+from diploid_mesh.protocol.envelope import Envelope
+from diploid_mesh.text import encodable
+
+MAX_REQUEST_BYTES = 1024 * 1024
+ROUTES = ("/mesh/receive", "/plugins/openclaw-mesh/webhook")
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """A well-formed and timely request. Nothing in it is trusted before `verify`."""
+
+    signer: str
+    envelope: Envelope
+    body: bytes
+    timestamp: str
+    signature: str
+
+    def verify(self, key: signing.PublicKey) -> None:
+        if not signing.verifies(key, _signed_bytes(self.timestamp, self.body), self.signature):
+            if signing.verifies(key, self.body, self.signature):
+                raise RejectedError(
+                    401,
+                    "the signature covers the body alone, so it could be replayed; "
+                    "set sign_timestamp: true at the sender",
+                )
+            raise RejectedError(
+                401,
+                f"X-Mesh-Signature does not match the key that we hold for {self.signer} "
+                f"({signing.fingerprint(key)}); sign with that key, or have ours updated",
+            )
+        if self.envelope.sender != self.signer:
+            raise RejectedError(
+                401, f"the envelope is from {self.envelope.sender} but {self.signer} signed it; use one name"
+            )
+
+
+def json_object(data: bytes | str) -> dict[str, Any] | None:
+    """The JSON object in `data`, or None if it holds anything else."""
+    try:
+        value = json.loads(data)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def parse(body: bytes, headers: Mapping[str, str], *, now: float, window: float) -> Request:
+    payload = json_object(body)
+    if payload is None:
+        raise RejectedError(400, 'the body must be a JSON object with "from" and "text"')
+    signer, text = payload.get("from"), payload.get("text")
+    if not isinstance(signer, str) or not envelope.is_value(signer):
+        raise RejectedError(400, f'"from" must be the name of the sender: {envelope.VALUE_RULE}')
+    if not isinstance(text, str):
+        raise RejectedError(400, '"text" must be a string that holds a [mesh] envelope')
+    content = envelope.parse(encodable(text))
+    timestamp = headers.get("x-mesh-timestamp", "")
+    _check_timestamp(timestamp, now, window)
+    return Request(signer.lower(), content, body, timestamp, headers.get("x-mesh-signature", ""))
+
+
+def _check_timestamp(text: str, now: float, window: float) -> None:
+    try:
+        skew = float(text) - now
+    except ValueError:
+        skew = math.nan
+    if not math.isfinite(skew):
+        raise RejectedError(
+            400, "X-Mesh-Timestamp is missing or no finite number; send Unix seconds (sign_timestamp: true)"
+        )
+    if abs(skew) > window:
+        raise RejectedError(
+            400,
+            f"X-Mesh-Timestamp is {abs(skew):.0f} s {'ahead of' if skew > 0 else 'behind'} our clock, "
+            f"and the skew may be {window:.0f} s at most; synchronise the clocks",
+        )
+
+
+def message_body(message: Envelope) -> bytes:
+    return signing.canonical_json({"from": message.sender, "text": message.text()})
+
+
+def signed_headers(
+    key: signing.PrivateKey, body: bytes, *, now: float, sign_timestamp: bool = True, dsn: bool = False
+) -> dict[str, str]:
+    timestamp = str(int(now))
+    return {
+        "Content-Type": "application/json",
+        "X-Mesh-Timestamp": timestamp,
+        "X-Mesh-Signature": signing.sign(key, _signed_bytes(timestamp, body) if sign_timestamp else body),
+        **({"X-Mesh-DSN": "1"} if dsn else {}),
+    }
+
+
+def _signed_bytes(timestamp: str, body: bytes) -> bytes:
+    return timestamp.encode() + b"\n" + body

@@ -1,0 +1,265 @@
+"""The one settings model, and the layers that fill it: flags, `MESH_*`, a file, defaults."""
+
+import difflib
+import json
+import logging
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from diploid_mesh import files
+from diploid_mesh.errors import ConfigError
+from diploid_mesh.protocol import addresses, envelope, wire
+from diploid_mesh.protocol.routing import ChatMapping
+from diploid_mesh.text import one_line
+
+log = logging.getLogger(__name__)
+
+
+def _name(value: str) -> str:
+    if not envelope.is_name(value):
+        raise ValueError(f"must be {envelope.VALUE_RULE}")
+    return value.lower()
+
+
+def _path(value: Path) -> Path:
+    return Path(os.path.expanduser(value)).absolute()  # noqa: PTH111 - Path.expanduser raises on `~nobody`
+
+
+def _pin(value: str) -> str:
+    digits = value.replace(":", "").lower()
+    if not re.fullmatch("[0-9a-f]{64}", digits):
+        raise ValueError("must be 64 hex digits: the SHA-256 of the certificate's SPKI")
+    return digits
+
+
+def _chat_map(value: object) -> object:
+    if isinstance(value, str):
+        value = wire.json_object(value)
+    if not isinstance(value, dict):
+        raise ValueError('must map names to chat ids; in the environment as JSON: {"ada": "42"}')
+    return files.section(value, "chat_map")
+
+
+AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+Name = Annotated[str, AfterValidator(_name)]
+FilePath = Annotated[Path, AfterValidator(_path)]
+Url = Annotated[str, AfterValidator(addresses.checked_url)]
+ChatId = Annotated[str, Field(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f]+$")]
+Count = Annotated[int, Field(ge=0, le=10**9)]
+Positive = Annotated[int, Field(ge=1, le=10**9)]
+Span = Annotated[float, Field(gt=0, le=10**9)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", coerce_numbers_to_str=True, str_strip_whitespace=True, validate_default=True
+    )
+
+
+class Settings(Section):
+    """docs/settings.md explains each field."""
+
+    enabled: bool = True
+    agent_name: Name | None = None
+    vault_path: FilePath = Path("~/.mesh")
+    private_key_path: FilePath | None = None
+    state_path: FilePath | None = None
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
+
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] | None = None
+    url: Url | None = None
+    route: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] = "receive"
+    tls_cert: FilePath | None = None
+    tls_key: FilePath | None = None
+
+    registry_url: Url | None = None
+    registry_pin: Annotated[str, AfterValidator(_pin)] | None = None
+    registry_ttl: Count = 0
+    allow_insecure_registry: bool = False
+    auto_join: bool = False
+    trust: Annotated[Literal["registry", "vault"], AnyCase] = "registry"
+    allow_loopback: bool = False
+
+    chat_mapping: Annotated[ChatMapping, AnyCase] = "per_sender"
+    fallback_chat_id: ChatId = "mesh:inbox"
+    chat_map: Annotated[dict[str, ChatId], BeforeValidator(_chat_map)] = {}
+    replay_window_ttl: Span = 300
+    rate_limit_per_minute: Count = 0
+    max_backlog_messages: Positive = 100_000
+    max_backlog_bytes: Annotated[int, Field(ge=1)] = 1024**3
+    retention_days: Span = 30
+
+    sign_timestamp: bool = True
+    outbox_enabled: bool = True
+    outbox_max_hours: Span = 72
+    delivery_retries: Count = 3
+    delivery_backoff: Annotated[float, Field(ge=0, le=300)] = 1
+    delivery_timeout: Span = 10
+
+    exec: str | None = None
+    max_parallel_turns: Positive | None = None
+    max_turn_attempts: Positive = 3
+    turn_timeout: Span = 900
+    drain_timeout: Span = 30
+    max_sends_per_turn: Count = 3
+    max_message_in_turn_suggestion: Count = 2
+    max_sends_per_minute: Count = 20
+    after_end: Annotated[Literal["block_all", "block_thread"], AnyCase] = "block_all"
+
+    # Read by diploid-agent, or made needless by the store. Users have them, so they stay valid.
+    ingress_module: str = "diploid_mesh.ingress"
+    mcp_enabled: bool = True
+    replay_window_size: Count = 10_000
+    outbox_dir: FilePath | None = None
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        if bool(self.tls_cert) != bool(self.tls_key):
+            raise ValueError("tls_cert and tls_key go together; set both or neither")
+        if self.registry_url and self.registry_url.lower().startswith("http:"):
+            if self.registry_pin:
+                raise ValueError("registry_pin needs TLS; make registry_url an https:// URL")
+            if not (
+                self.allow_insecure_registry or addresses.is_loopback(addresses.host_of(self.registry_url))
+            ):
+                raise ValueError(
+                    "registry_url is plain HTTP; use https:// or set allow_insecure_registry: true"
+                )
+        return self
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Values from one source. Someone else's file is `lenient`: its unknown keys only warn."""
+
+    source: str
+    values: Mapping[str, Any]
+    lenient: bool = False
+
+
+def load(flags: Mapping[str, Any] | None = None, config: Path | None = None) -> Settings:
+    return combine(
+        [*(from_file(config) if config else []), *from_environment(), Layer("option", flags or {})]
+    )
+
+
+def from_file(path: Path) -> list[Layer]:
+    """Our own YAML, flat or under `mesh:`, or a harness.yaml."""
+    document = files.read_yaml(path)
+    if "harness" in document:
+        return from_harness(files.section(document["harness"], f"{path}: harness"), str(path))
+    if set(document) == {"mesh"}:
+        document = files.section(document["mesh"], f"{path}: mesh")
+    return [Layer(str(path), document)]
+
+
+def from_harness(harness: Mapping[str, Any], source: str) -> list[Layer]:
+    where = f"{source}: harness.mesh"
+    layers = [Layer(where, files.section(harness.get("mesh"), where), lenient=True)]
+    plugins = harness.get("plugins")
+    for entry in plugins if isinstance(plugins, list) else []:
+        where = f"{source}: plugins[].config.mesh"
+        plugin = files.section(entry, where)
+        if is_our_module(plugin.get("module")):
+            config = files.section(plugin.get("config"), where)
+            layers.append(Layer(where, files.section(config.get("mesh"), where), lenient=True))
+    return layers
+
+
+def is_our_module(module: object) -> bool:
+    return isinstance(module, str) and module.split(".")[0] == "diploid_mesh"
+
+
+def from_environment() -> list[Layer]:
+    paths: dict[str, tuple[str, ...]] = {"MESH_REGISTRY_ALLOW_INSECURE": ("allow_insecure_registry",)} | {
+        "MESH_" + "_".join(path).upper(): path for path in _known_paths()
+    }
+    return [
+        Layer(variable, {path[0]: {path[1]: value} if path[1:] else value})
+        for variable, path in paths.items()
+        if (value := os.environ.get(variable))
+    ]
+
+
+def combine(layers: list[Layer]) -> Settings:
+    """Later layers win. An error names the layer that gave the value."""
+    known = _known_paths()
+    merged: dict[str, Any] = {}
+    sources: dict[tuple[str, ...], str] = {}
+    for layer in layers:
+        for path, value in _flatten(layer):
+            if path not in known:
+                _report_unknown(layer, path)
+            elif value is not None and value != "":
+                (merged.setdefault(path[0], {}) if path[1:] else merged)[path[-1]] = value
+                sources[path] = layer.source
+    try:
+        return Settings.model_validate(merged)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        location = tuple(str(part) for part in problem["loc"])
+        source = (
+            sources.get(location[:2]) or sources.get(location[:1]) or ", ".join(sorted({*sources.values()}))
+        )
+        cause = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        raise ConfigError(": ".join(filter(None, (source, one_line(".".join(location)), cause)))) from None
+
+
+def save(settings: Settings, path: Path) -> None:
+    """Write the values for a child process, which reads them as a config file."""
+    files.write_atomic(path, json.dumps(settings.model_dump(mode="json"), ensure_ascii=False).encode())
+
+
+def _sections() -> dict[str, type[Section]]:
+    return {
+        name: type(field.default)
+        for name, field in Settings.model_fields.items()
+        if isinstance(field.default, Section)
+    }
+
+
+def _known_paths() -> list[tuple[str, ...]]:
+    sections = _sections()
+    return [
+        *((name,) for name in Settings.model_fields if name not in sections),
+        *((name, key) for name, section in sections.items() for key in section.model_fields),
+    ]
+
+
+def _flatten(layer: Layer) -> list[tuple[tuple[str, ...], Any]]:
+    sections = _sections()
+    found: list[tuple[tuple[str, ...], Any]] = []
+    for name, value in layer.values.items():
+        if name in sections:
+            found += [
+                ((name, key), item) for key, item in files.section(value, f"{layer.source}: {name}").items()
+            ]
+        else:
+            found.append(((name,), value))
+    return found
+
+
+def _report_unknown(layer: Layer, path: tuple[str, ...]) -> None:
+    key = one_line(".".join(path), 60)
+    close = difflib.get_close_matches(key, [".".join(known) for known in _known_paths()], n=1)
+    problem = f"{layer.source}: {key}: no such setting; " + (
+        f"did you mean {close[0]}?" if close else "remove it"
+    )
+    if not layer.lenient:
+        raise ConfigError(problem)
+    log.warning("%s", problem)
