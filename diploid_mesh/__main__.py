@@ -1,0 +1,3 @@
+from diploid_mesh.cli import main
+
+main()

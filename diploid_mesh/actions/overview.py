@@ -1,0 +1,123 @@
+"""Who our peers are, and whether we are well."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+
+from diploid_mesh.directory import own
+from diploid_mesh.directory.identity import Identity
+from diploid_mesh.directory.vault import Vault
+from diploid_mesh.errors import ConfigError, MeshError
+from diploid_mesh.node import Node
+from diploid_mesh.protocol import signing
+from diploid_mesh.store import facts
+from diploid_mesh.store import peers as stored_peers
+from diploid_mesh.store.peers import Totals
+from diploid_mesh.text import one_line
+
+
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    url: str | None = None
+    role: str = ""
+    description: str = ""
+    fingerprint: str | None = None
+    #: Its messages that wait for our agent.
+    backlog: int = 0
+    #: Our messages that wait for it.
+    queued: int = 0
+    last_contact: float | None = None
+    #: What is wrong with its identity file, or why we last failed to reach it.
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    ok: bool
+    detail: str
+
+
+async def peers(node: Node) -> list[Peer]:
+    totals = await node.store.read(stored_peers.all_totals)
+    return [
+        peer for peer in await asyncio.to_thread(in_vault, node.own.vault, totals) if peer.name != node.name
+    ]
+
+
+def in_vault(vault: Vault, totals: dict[str, Totals]) -> list[Peer]:
+    identities, broken = vault.survey()
+    found = [_peer(identity, totals.get(identity.name, Totals())) for identity in identities]
+    found += [Peer(name, problem=problem) for name, problem in broken.items()]
+    return sorted(found, key=lambda peer: peer.name)
+
+
+def _peer(identity: Identity, totals: Totals) -> Peer:
+    try:
+        fingerprint, problem = signing.fingerprint(identity.key), totals.last_error
+    except ConfigError as error:
+        fingerprint, problem = None, str(error)
+    return Peer(
+        name=identity.name,
+        url=identity.url,
+        role=one_line(identity.role, 64),
+        description=one_line(identity.description, 500),
+        fingerprint=fingerprint,
+        backlog=totals.backlog,
+        queued=totals.queued,
+        last_contact=totals.last_contact,
+        problem=problem,
+    )
+
+
+async def health(node: Node) -> list[Check]:
+    probes = {"key": _key, "store": _store, "backlog": _backlog, "registry": _registry}
+    return [await check(name, partial(probe, node)) for name, probe in probes.items()]
+
+
+async def check(name: str, probe: Callable[[], Awaitable[str]]) -> Check:
+    """`probe` says what it found, or raises what is wrong."""
+    try:
+        return Check(name, True, await probe())
+    except MeshError as error:
+        return Check(name, False, str(error))
+
+
+async def _key(node: Node) -> str:
+    on_disk = own.load(
+        node.settings.model_copy(update={"agent_name": node.name}), node.own.vault, create=False
+    )
+    if on_disk.key_path.stat().st_mode & 0o077:
+        raise ConfigError(f"{on_disk.key_path}: others can read it; run chmod 600 on it")
+    return signing.fingerprint(on_disk.key.public_key())
+
+
+async def _store(node: Node) -> str:
+    await node.store.write(lambda tx: facts.put(tx, "health", "checked_at", str(tx.now)))
+    return f"{node.store.database.label} is writable"
+
+
+async def _backlog(node: Node) -> str:
+    totals = await node.store.read(stored_peers.all_totals)
+    backlog, queued = sum(t.backlog for t in totals.values()), sum(t.queued for t in totals.values())
+    summary = f"{backlog} in the inbox, {queued} in the outbox"
+    for name, total in totals.items():
+        if total.at_limit(node.settings):
+            raise MeshError(f"{summary}; {name}'s backlog is at its limit, so let the agent catch up")
+        if total.queued and total.last_error:
+            raise MeshError(f"{summary}; delivery to {name} is failing: {total.last_error}")
+    return summary
+
+
+async def _registry(node: Node) -> str:
+    if not node.settings.registry_url:
+        return "none is configured"
+    # Its own /health wants an admin token on some servers, and this also shows whether we are listed.
+    record = await node.directory.registry.get(node.name)
+    if record and record.key != node.own.key.public_key():
+        raise MeshError(
+            f"the registry lists {node.name} with another key; run `diploid-mesh registry publish`"
+        )
+    return "reachable, and we are " + ("listed" if record else "not listed")

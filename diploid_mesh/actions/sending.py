@@ -1,0 +1,70 @@
+"""Sending, with a truthful report."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from diploid_mesh.errors import RegistryError, SendRefusedError, StoreError
+from diploid_mesh.node import Node
+from diploid_mesh.store import failures
+from diploid_mesh.store.messages import Message
+from diploid_mesh.turns.outgoing import Caller, Draft
+
+
+@dataclass(frozen=True)
+class SendResult:
+    """What has become of a message so far. A `queued` one is on disk and is retried: do not send it again."""
+
+    id: str
+    to: str
+    status: Literal["delivered", "queued", "failed"]
+    ref: str | None = None
+    #: Why it is not delivered.
+    error: str | None = None
+    #: Advice for the sender.
+    note: str | None = None
+
+
+async def send(node: Node, draft: Draft, caller: Caller) -> SendResult:
+    """Raises SendRefusedError if nothing was queued."""
+    await require_peer(node, draft.peer)
+    with node.courier.attending(draft.peer):
+        queued = await node.store.write(node.outgoing.queue, draft, caller)
+        return await _report(node, queued.message, queued.advice)
+
+
+async def retry(node: Node, id: str) -> Message | SendResult:
+    """Give a failed message a new start. An incoming one is returned as it waits for its turn."""
+    message = await node.store.write(failures.retry, id, node.name)
+    if message.direction == "in":
+        return message
+    with node.courier.attending(message.peer):
+        await node.store.write(lambda tx: tx.announce("out"))
+        return await _report(node, message, None)
+
+
+async def require_peer(node: Node, name: str) -> None:
+    if name == node.name:
+        raise SendRefusedError(f"{name} is this agent itself; choose another peer")
+    try:
+        peer = await node.directory.find(name)
+    except RegistryError as error:
+        raise SendRefusedError(f"unknown peer {name}: it is not in the vault, and {error}") from error
+    if peer is None:
+        others = [known for known in node.own.vault.names() if known != node.name]
+        hint = f"known peers: {', '.join(others[:20])}" if others else "add one with `diploid-mesh peers add`"
+        raise SendRefusedError(f"unknown peer {name}; {hint}")
+    if peer.url is None:
+        raise SendRefusedError(f"{peer.path}: transports.hermes_webhook.url: missing; add the peer's URL")
+
+
+async def _report(node: Node, message: Message, advice: str | None) -> SendResult:
+    notes = [advice] if advice else []
+    try:
+        message = await node.courier.outcome(message)
+        if message.status == "queued" and await node.store.roles() == {"client"}:
+            notes.append(f"No running peer will retry it; start `diploid-mesh serve --name {node.name}`.")
+    except StoreError as error:
+        # It is queued. An error here would make the caller send it twice.
+        message = message._replace(error=str(error))
+    status = message.status if message.status in ("delivered", "queued") else "failed"
+    return SendResult(message.id, message.peer, status, message.ref, message.error, " ".join(notes) or None)

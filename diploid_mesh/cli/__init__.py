@@ -1,0 +1,17 @@
+"""The `diploid-mesh` command."""
+
+import click
+
+from diploid_mesh import __version__
+from diploid_mesh.cli import identity, messages, registry, serving
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="diploid-mesh")
+def main() -> None:
+    """Make an AI agent a peer on a signed mesh."""
+
+
+for _module in (serving, messages, identity, registry):
+    for _command in _module.COMMANDS:
+        main.add_command(_command)

@@ -1,0 +1,94 @@
+"""The options, settings and error handling that every command has."""
+
+import asyncio
+import dataclasses
+import functools
+import json
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from diploid_mesh import logs, settings
+from diploid_mesh.errors import MeshError
+from diploid_mesh.node import open_node
+from diploid_mesh.text import printable
+
+Body = Callable[..., Coroutine[Any, Any, None]]
+Callback = Callable[..., None]
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def with_settings(*flags: str, quiet: bool = True) -> Callable[[Body], Callback]:
+    """Run an async command, passing it the settings. `flags` names its options that are settings too."""
+
+    def decorate(body: Body) -> Callback:
+        @click.option("--name", "agent_name", help="The local identity; optional if there is just one.")
+        @click.option("--vault", "vault_path", metavar="DIR", help="The vault.  [default: ~/.mesh]")
+        @click.option(
+            "--config",
+            envvar="MESH_CONFIG",
+            type=click.Path(path_type=Path),
+            help="Our YAML, or a harness.yaml.",
+        )
+        @functools.wraps(body)
+        def command(config: Path | None, **options: Any) -> None:
+            given = {name: options.pop(name) for name in ("agent_name", "vault_path", *flags)}
+            try:
+                logs.configure("warning")
+                values = settings.load(given, config)
+                logs.configure("error" if quiet and values.log_level != "debug" else values.log_level)
+                with asyncio.Runner(loop_factory=_new_loop) as runner:
+                    runner.run(body(values, **options))
+            except MeshError as error:
+                raise click.ClickException(printable(str(error))) from error
+
+        return command
+
+    return decorate
+
+
+def with_node(*flags: str) -> Callable[[Body], Callback]:
+    """Like `with_settings`, but passes a node that shares the store."""
+
+    def decorate(body: Body) -> Callback:
+        @with_settings(*flags)
+        @functools.wraps(body)
+        async def command(values: settings.Settings, **options: Any) -> None:
+            async with open_node(values) as node:
+                await body(node, **options)
+
+        return command
+
+    return decorate
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    import uvloop
+
+    return uvloop.new_event_loop()
+
+
+def echo(text: str, *, err: bool = False) -> None:
+    click.echo(printable(text), err=err)
+
+
+def echo_json(value: Any) -> None:
+    # ASCII only, so that no control code reaches a terminal.
+    click.echo(json.dumps(value, default=dataclasses.asdict))
+
+
+def echo_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(*header, box=None, pad_edge=False)
+    for column in table.columns:
+        column.overflow = "fold"
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    console = Console()
+    Console(width=None if console.is_terminal else 1000).print(table)

@@ -1,0 +1,137 @@
+"""Commands for our own identity and for the vault."""
+
+from pathlib import Path
+
+import click
+
+from diploid_mesh import files
+from diploid_mesh.actions import membership, overview
+from diploid_mesh.cli.common import echo, echo_json, echo_table, json_option, with_node, with_settings
+from diploid_mesh.directory import own
+from diploid_mesh.directory.vault import Vault
+from diploid_mesh.errors import ConfigError
+from diploid_mesh.node import Node, open_node
+from diploid_mesh.protocol import addresses, signing
+from diploid_mesh.settings import Settings
+
+
+@click.command()
+@click.option("--url", help="The URL that peers will use.  [default: a free port on this machine]")
+@click.option("--port", type=int, help="The port that `serve` will listen on.")
+@click.option("--role", help="Shown to peers, such as `reviewer`.")
+@click.option("--description", help="Shown to peers: what this agent does.")
+@json_option
+@with_settings("url", "port")
+async def init(settings: Settings, role: str | None, description: str | None, as_json: bool) -> None:
+    """Create a key, an identity and a store. What exists is kept."""
+    from diploid_mesh.transport.listener import reserve_url
+
+    async with open_node(settings, create=True) as node:
+        url = reserve_url(node.own, settings)
+        _show(await membership.register(node, url=url, role=role, description=description), as_json)
+
+
+@click.command()
+@json_option
+@with_node()
+async def whoami(node: Node, as_json: bool) -> None:
+    """Show our name, URL, public key and fingerprint."""
+    _show(membership.card(node), as_json)
+
+
+def _show(card: membership.Card, as_json: bool) -> None:
+    if as_json:
+        echo_json(card)
+    else:
+        echo(f"name:        {card.name}\nurl:         {card.url or 'none yet'}")
+        echo(f"public key:  {card.public_key}\nfingerprint: {card.fingerprint}")
+
+
+@click.group()
+def peers() -> None:
+    """List and edit the peers in the vault."""
+
+
+@peers.command("list")
+@json_option
+@with_settings()
+async def list_peers(settings: Settings, as_json: bool) -> None:
+    """List the peers, with what waits for each and any problem."""
+    vault = Vault(settings.vault_path)
+    if settings.agent_name or len(own.local_names(settings, vault)) == 1:
+        async with open_node(settings) as node:
+            found = await overview.peers(node)
+    else:
+        found = overview.in_vault(vault, {})
+    if as_json:
+        echo_json(found)
+        return
+    echo_table(
+        ("NAME", "ROLE", "URL", "FINGERPRINT", "INBOX", "OUTBOX"),
+        ((p.name, p.role, p.url or "", p.fingerprint or "", str(p.backlog), str(p.queued)) for p in found),
+    )
+    for peer in found:
+        if peer.problem:
+            echo(f"{peer.name}: {peer.problem}", err=True)
+
+
+@peers.command()
+@click.argument("peer")
+@click.option("--url", "peer_url", help="Where it receives.")
+@click.option(
+    "--key", "--public-key", help="Its public key as `whoami` prints it, in PEM, or a file with either."
+)
+@click.option("--role")
+@click.option("--description")
+@click.option("--replace-key", is_flag=True, help="Accept a key that differs from the known one.")
+@with_settings()
+async def add(
+    settings: Settings,
+    peer: str,
+    peer_url: str | None,
+    key: str | None,
+    replace_key: bool,
+    **given: str | None,
+) -> None:
+    """Add PEER to the vault, or change what is known of it."""
+    vault = Vault(settings.vault_path)
+    known = vault.get(peer)
+    fields: dict[str, str | None] = {field: value for field, value in given.items() if value is not None}
+    try:
+        if peer_url:
+            fields |= {"url": addresses.checked_url(peer_url), "public_only_url": None, "source": None}
+    except ValueError as error:
+        raise ConfigError(f"--url: {error}") from error
+    if key:
+        public_key = _parse_key(key)
+    elif known:
+        public_key = known.key
+    else:
+        raise ConfigError(f"--key: missing; give what `diploid-mesh whoami` prints on {peer}")
+    saved = vault.save(peer, public_key, replace_key=replace_key, **fields)
+    echo(f"{'updated' if known else 'added'} {saved.name} ({signing.fingerprint(saved.key)}) in {saved.path}")
+
+
+def _parse_key(text: str) -> signing.PublicKey:
+    try:
+        path = Path(text)
+        return signing.parse_public_key(
+            files.read_bytes(path).decode("utf-8-sig") if files.stamp(path) else text
+        )
+    except ValueError as error:
+        raise ConfigError(f"--key: {error}; give what `diploid-mesh whoami` prints on that peer") from error
+
+
+@peers.command()
+@click.argument("peer")
+@with_settings()
+async def remove(settings: Settings, peer: str) -> None:
+    """Remove PEER from the vault, for every agent that shares it."""
+    if not Vault(settings.vault_path).remove(peer):
+        raise ConfigError(
+            f"{settings.vault_path} has no peer {peer!r}; `diploid-mesh peers list` shows the names"
+        )
+    echo(f"removed {peer.lower()}")
+
+
+COMMANDS = [init, whoami, peers]

@@ -1,0 +1,138 @@
+"""Commands that send messages and say what became of them."""
+
+import os
+import sys
+import time
+from typing import get_args
+
+import click
+
+from diploid_mesh.actions import reading, sending
+from diploid_mesh.actions.sending import SendResult
+from diploid_mesh.cli.common import echo, echo_json, json_option, with_node
+from diploid_mesh.node import Node
+from diploid_mesh.protocol.envelope import Action, Reply
+from diploid_mesh.protocol.wire import MAX_REQUEST_BYTES
+from diploid_mesh.store import history
+from diploid_mesh.store.messages import Message, Status
+from diploid_mesh.text import one_line
+from diploid_mesh.turns.outgoing import Caller, Draft
+
+_ROW = "{:<14}  {:<8}  {:<3}  {:<12}  {:<9}  {:<8}  {}"
+
+
+@click.command()
+@click.argument("peer")
+@click.argument("text")
+@click.option(
+    "--action", type=click.Choice(get_args(Action), case_sensitive=False), default="do", show_default=True
+)
+@click.option(
+    "--reply", type=click.Choice(get_args(Reply), case_sensitive=False), default="yes", show_default=True
+)
+@click.option("--ref", metavar="ID", help="The message that this answers.")
+@click.option("--session", help="A named chat at the peer.")
+@click.option("--from-session", help="Our own named chat, for the answer.")
+@json_option
+@with_node()
+async def send(
+    node: Node,
+    peer: str,
+    text: str,
+    action: Action,
+    reply: Reply,
+    ref: str | None,
+    session: str | None,
+    from_session: str | None,
+    as_json: bool,
+) -> None:
+    """Send TEXT to PEER; `-` reads stdin. Exits 0 if it is delivered or queued."""
+    if text == "-":
+        try:
+            text = sys.stdin.buffer.read(4 * MAX_REQUEST_BYTES).decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise click.ClickException(
+                "stdin is not UTF-8 text of at most 1 MiB; convert or shorten it"
+            ) from error
+    caller = Caller(turn=os.environ.get("MESH_TURN"))
+    result = await sending.send(node, Draft(peer, text, action, reply, ref, session, from_session), caller)
+    # In a turn, stdout is the agent's answer, and our report must not become part of it.
+    _report(result, as_json, err=bool(caller.turn))
+
+
+def _report(result: SendResult, as_json: bool, *, err: bool = False) -> None:
+    if as_json:
+        echo_json(result)
+    else:
+        echo(
+            f"{result.status} {result.id} to {result.to}" + (f": {result.error}" if result.error else ""),
+            err=err,
+        )
+    if result.note:
+        echo(f"Warning: {result.note}", err=True)
+    if result.status == "failed":
+        raise click.exceptions.Exit(1)
+
+
+@click.command()
+@click.argument("id")
+@json_option
+@with_node()
+async def retry(node: Node, id: str, as_json: bool) -> None:
+    """Send a failed message again, or give a failed incoming one another turn."""
+    result = await sending.retry(node, id)
+    if isinstance(result, SendResult):
+        _report(result, as_json)
+    elif as_json:
+        echo_json(history.describe(result))
+    else:
+        echo(f"{result.status} {result.id} from {result.peer}")
+
+
+@click.command()
+@click.option("--peer", help="Only this peer.")
+@click.option("--thread", metavar="ID", help="Only the thread of this message, with whole bodies.")
+@click.option("--status", type=click.Choice(get_args(Status), case_sensitive=False))
+@click.option(
+    "--limit", type=click.IntRange(0, 10**9), default=50, show_default=True, help="The last N; 0 is all."
+)
+@click.option("--follow", "-f", is_flag=True, help="Go on, with new messages and with those that finish.")
+@json_option
+@with_node()
+async def log(
+    node: Node,
+    peer: str | None,
+    thread: str | None,
+    status: str | None,
+    limit: int,
+    follow: bool,
+    as_json: bool,
+) -> None:
+    """Show messages and what became of them, oldest first."""
+    only = history.Filter(peer, status, thread)
+    start = await node.store.read(history.start_of_last, only, limit) if limit else 0
+    if not as_json:
+        echo(_ROW.format("TIME", "ID", "DIR", "PEER", "STATUS", "KIND", "TEXT"))
+    async for message in reading.log(node, only, after=start, follow=follow):
+        if as_json:
+            echo_json(history.describe(message))
+        else:
+            echo(_row(message, whole=bool(thread)))
+
+
+def _row(message: Message, *, whole: bool) -> str:
+    row = _ROW.format(
+        time.strftime("%m-%d %H:%M:%S", time.localtime(message.created_at)),
+        message.id[:8],
+        message.direction,
+        message.peer,
+        message.status,
+        f"{message.action}/{message.reply}" if message.kind == "message" else message.kind,
+        message.body.replace("\n", "\n    | ") if whole else one_line(message.body, 80),
+    )
+    return row + (
+        f"\n    ! after {message.attempts} attempt(s): {one_line(message.error)}" if message.error else ""
+    )
+
+
+COMMANDS = [send, log, retry]

@@ -1,0 +1,1 @@
+"""One small host for each kind of agent."""

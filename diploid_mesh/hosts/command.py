@@ -1,0 +1,97 @@
+"""Any program as an agent: one run for each message, the body on stdin, the answer on stdout."""
+
+import asyncio
+import os
+import signal
+import tempfile
+from contextlib import suppress
+from typing import IO
+
+from diploid_mesh.errors import TurnFailedError
+from diploid_mesh.hosts import children
+from diploid_mesh.node import Node
+from diploid_mesh.protocol.wire import MAX_REQUEST_BYTES
+from diploid_mesh.store.messages import Message
+from diploid_mesh.store.turns import Turn
+from diploid_mesh.turns.dispatcher import Host
+
+# If we die, even by kill -9, the pipe ends without a line and the watcher kills the agent's process
+# group. Otherwise the cut-off turn would run on beside its redelivery. The script holds no message text.
+_WATCHED = '( (read -r _ || kill -KILL 0) </dev/fd/{fd} >/dev/null 2>&1 & ); exec "$@"'
+_ERROR_TAIL = 250
+_MAX_OUTPUT_BYTES = 256 * 1024 * 1024
+
+
+class CommandHost(Host):
+    def __init__(self, node: Node, command: str) -> None:
+        self._words = children.split_command("--exec", command)
+        self._environment = os.environ | children.share_settings(node)
+
+    async def run(self, turn: Turn, message: Message) -> str | None:
+        # Files and not pipes: a program may leave stdin unread, or leave a daemon holding its stdout.
+        try:
+            with (
+                tempfile.TemporaryFile() as stdin,
+                tempfile.TemporaryFile() as out,
+                tempfile.TemporaryFile() as err,
+            ):
+                stdin.write(message.body.encode())
+                stdin.seek(0)
+                if status := await self._execute(_variables(turn, message), stdin, out, err):
+                    err.seek(max(0, _size(err) - _ERROR_TAIL))
+                    said = err.read().decode(errors="replace")
+                    raise TurnFailedError(f"the command exited with status {status}" + (said and f": {said}"))
+                out.seek(0)
+                # One byte over the limit is enough to have the answer refused as too long.
+                output = out.read(MAX_REQUEST_BYTES + 1).decode(errors="replace")
+                return output if _size(out) > MAX_REQUEST_BYTES else output.rstrip("\r\n")
+        except OSError as error:
+            raise TurnFailedError(f"cannot run the command: {error}") from error
+
+    async def _execute(
+        self, variables: dict[str, str], stdin: IO[bytes], out: IO[bytes], err: IO[bytes]
+    ) -> int:
+        watched, alive = os.pipe()
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *("/bin/sh", "-c", _WATCHED.format(fd=watched), "diploid-mesh", *self._words),
+                stdin=stdin,
+                stdout=out,
+                stderr=err,
+                env=self._environment | variables,
+                pass_fds=[watched],
+                start_new_session=True,
+            )
+            try:
+                while process.returncode is None:
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(process.wait(), 0.5)
+                    if _size(out) + _size(err) > _MAX_OUTPUT_BYTES:
+                        raise TurnFailedError(f"the command printed more than {_MAX_OUTPUT_BYTES >> 20} MiB")
+            except BaseException:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                await process.wait()
+                raise
+            os.write(alive, b"\n")
+            return process.returncode
+        finally:
+            os.close(watched)
+            os.close(alive)
+
+
+def _size(file: IO[bytes]) -> int:
+    return os.fstat(file.fileno()).st_size
+
+
+def _variables(turn: Turn, message: Message) -> dict[str, str]:
+    return {
+        "MESH_FROM": message.peer,
+        "MESH_ID": message.id,
+        "MESH_CHAT_ID": message.chat_id,
+        "MESH_ACTION": message.action,
+        "MESH_REPLY": message.reply,
+        "MESH_REF": message.ref or "",
+        "MESH_REDELIVERY": "1" if message.attempts > 1 else "0",
+        "MESH_TURN": turn.token,
+    }

@@ -1,0 +1,1 @@
+"""The MCP door: tools that parse, call an action and return its result."""

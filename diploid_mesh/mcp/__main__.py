@@ -1,0 +1,43 @@
+"""`python -m diploid_mesh.mcp`, as a harness starts it. It never makes a key or a vault."""
+
+import argparse
+import asyncio
+import os
+import sys
+from pathlib import Path
+
+from diploid_mesh import logs, settings
+from diploid_mesh.errors import MeshError
+from diploid_mesh.mcp import server
+from diploid_mesh.node import open_node
+from diploid_mesh.turns.outgoing import Caller
+
+
+async def _serve(arguments: argparse.Namespace) -> None:
+    config = os.environ.get("MESH_CONFIG")
+    values = settings.load(config=Path(config) if config else None)
+    if arguments.harness_url and not values.url:
+        values.url = arguments.harness_url.rstrip("/") + "/mesh/receive"
+    caller = Caller(turn=os.environ.get("MESH_TURN"), chat_id=arguments.chat_id, is_model=True)
+    async with open_node(values) as node:
+        await server.build(node, caller).run_stdio_async()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m diploid_mesh.mcp", description=__doc__)
+    parser.add_argument("--chat-id", help="the chat whose turns call the tools")
+    parser.add_argument("--sessions-root", type=Path, help="the harness's folder of chats")
+    parser.add_argument(
+        "--harness-url", default=os.environ.get("HARNESS_URL"), help="where the harness listens"
+    )
+    parser.add_argument("--state-file", help="accepted and unused: turn state is in the store")
+    arguments = parser.parse_args()
+    logs.configure("warning")
+    try:
+        asyncio.run(_serve(arguments))
+    except MeshError as error:
+        sys.exit(f"Error: {error}")
+
+
+if __name__ == "__main__":
+    main()

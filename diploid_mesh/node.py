@@ -1,0 +1,166 @@
+"""Wires the parts of one peer and owns their lifetime."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any, Literal
+
+from filelock import FileLock, Timeout
+
+from diploid_mesh import files
+from diploid_mesh.dialer import Dialer
+from diploid_mesh.directory import own as own_identity
+from diploid_mesh.directory.own import Own
+from diploid_mesh.directory.trust import Directory
+from diploid_mesh.directory.vault import Vault
+from diploid_mesh.errors import ConfigError, MeshError
+from diploid_mesh.settings import Settings
+from diploid_mesh.store import lanes, retention, schema, threads
+from diploid_mesh.store.database import Database
+from diploid_mesh.store.sqlite import Sqlite
+from diploid_mesh.store.store import Store
+from diploid_mesh.transport.courier import Courier
+from diploid_mesh.transport.receiver import Receiver
+from diploid_mesh.turns.dispatcher import Dispatcher, Host
+from diploid_mesh.turns.outgoing import Outgoing
+
+log = logging.getLogger(__name__)
+
+#: A `server` receives, runs turns and retries. A `client` only shares its store.
+Role = Literal["server", "client"]
+
+_FLUSH_SECONDS = 2.0
+
+
+class Node:
+    def __init__(self, settings: Settings, own: Own, role: Role, database: Database, dialer: Dialer) -> None:
+        self.settings, self.own, self.role, self.dialer = settings, own, role, dialer
+        self.name = own.name
+        self.state_path = state_path(settings, own.name)
+        self.store = Store(database)
+        self.directory = Directory(settings, own, dialer)
+        self.outgoing = Outgoing(own.name, settings, database.living)
+        self.courier = Courier(own, settings, self.directory, dialer, self.store, resident=role != "client")
+        self.receiver = Receiver(own.name, settings, self.directory, self.store)
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._closed_threads: files.Stamp | None = None
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        """Run `work` until it ends or the node closes."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def every(self, seconds: float, chore: Callable[[], Awaitable[object]]) -> None:
+        """Do `chore` now and at an interval. A failure is logged once and does not end it."""
+
+        async def repeat() -> None:
+            last_problem = None
+            while True:
+                try:
+                    await chore()
+                    last_problem = None
+                except Exception as error:
+                    if str(error) != last_problem:
+                        log.warning("%s", error, exc_info=not isinstance(error, MeshError))
+                    last_problem = str(error)
+                await asyncio.sleep(seconds)
+
+        self.spawn(repeat())
+
+    @asynccontextmanager
+    async def listening(self) -> AsyncIterator[str]:
+        """Serve the mesh routes; yields our URL."""
+        from diploid_mesh.transport import listener
+
+        async with listener.listening(self.own, self.settings, self.receiver.receive) as url:
+            yield url
+
+    @asynccontextmanager
+    async def hosting(self, host: Host) -> AsyncIterator[None]:
+        """Run turns. On leaving, those under way get `drain_timeout` to finish."""
+        dispatcher = Dispatcher(self.name, self.settings, self.store, self.outgoing, host)
+        task = asyncio.create_task(dispatcher.run())
+        try:
+            yield
+        finally:
+            task.cancel()
+            await dispatcher.drain(self.settings.drain_timeout)
+
+    async def _import_closed_threads(self) -> None:
+        stamp = files.stamp(self.own.vault.closed_threads_path)
+        if stamp and stamp != self._closed_threads:
+            anchors = await asyncio.to_thread(self.own.vault.closed_threads)
+            await self.store.write(threads.import_closed, anchors)
+            self._closed_threads = stamp
+
+    async def _start(self) -> None:
+        with suppress(ConfigError):  # A server reports it below.
+            await self._import_closed_threads()
+        if self.role != "client":
+            await self.store.write(lanes.hurry)
+            self.every(2, self._import_closed_threads)
+            self.every(3600, lambda: retention.prune(self.store, self.settings.retention_days))
+        self.spawn(self.courier.run())
+        await asyncio.sleep(0)  # Lets the courier start, so that the first send is claimed as it is queued.
+
+    async def _close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        try:
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+            await self.courier.drain(_FLUSH_SECONDS)
+        finally:
+            await self.dialer.close()
+            await self.store.close()
+
+
+def state_path(settings: Settings, name: str) -> Path:
+    return settings.state_path or settings.vault_path / "state" / name
+
+
+@asynccontextmanager
+async def open_node(
+    settings: Settings, role: Role = "client", *, create: bool = False, dialer: Dialer | None = None
+) -> AsyncIterator[Node]:
+    """With `create`, a missing key is made."""
+    if role != "client" and not settings.enabled:
+        raise ConfigError("enabled: the mesh is switched off; set enabled: true")
+    own = own_identity.load(settings, Vault(settings.vault_path), create=create)
+    folder = state_path(settings, own.name)
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise ConfigError(f"{folder}: {error.strerror}; make it writable, or set state_path") from error
+    async with AsyncExitStack() as stack:
+        if role == "server":
+            stack.callback(_lock_for_serving(folder, own.name).release)
+        database = await asyncio.to_thread(_open_database, folder, role)
+        node = Node(settings, own, role, database, dialer or Dialer())
+        stack.push_async_callback(node._close)
+        await node._start()
+        yield node
+
+
+def _lock_for_serving(folder: Path, name: str) -> FileLock:
+    lock = FileLock(folder / "server.lock", thread_local=False)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise ConfigError(
+            f"{folder}: {name} is already being served from this store; "
+            "stop that process, or choose another --name"
+        ) from None
+    return lock
+
+
+def _open_database(folder: Path, role: Role) -> Database:
+    database = Sqlite(folder / "store.db", role)
+    try:
+        schema.migrate(database)
+    except BaseException:
+        database.close()
+        raise
+    return database

@@ -1,0 +1,78 @@
+"""What the store needs from a database."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+Row = Sequence[Any]
+
+
+class Cursor(Protocol):
+    @property
+    def rowcount(self) -> int: ...
+    def fetchall(self) -> Sequence[Row]: ...
+
+
+class Tx:
+    """One transaction. Writers take turns, so a check and the write that follows it cannot be split."""
+
+    def __init__(self, execute: Callable[[str, dict[str, Any]], Cursor], owner: str) -> None:
+        self._execute = execute
+        self.owner = owner
+        self.now = time.time()
+        self.topics: set[str] = set()
+        self.callbacks: list[Callable[[], object]] = []
+
+    def run(self, sql: str, /, **values: Any) -> int:
+        return self._execute(sql, values).rowcount
+
+    def all(self, sql: str, /, **values: Any) -> Sequence[Row]:
+        return self._execute(sql, values).fetchall()
+
+    def one(self, sql: str, /, **values: Any) -> Row | None:
+        rows = self._execute(sql, values).fetchall()
+        return rows[0] if rows else None
+
+    def value(self, sql: str, /, **values: Any) -> Any:
+        rows = self._execute(sql, values).fetchall()
+        return rows[0][0] if rows else None
+
+    def announce(self, *topics: str) -> None:
+        """Wake those who watch these topics, once this has committed."""
+        self.topics.update(topics)
+
+    def then(self, callback: Callable[[], object]) -> None:
+        """Call `callback` on the event loop once this has committed. A transaction may be rolled back
+        and run again, so every effect outside the database goes through here."""
+        self.callbacks.append(callback)
+
+
+class Database(ABC):
+    """Blocking; each thread gets its own connection. Driver errors come out as StoreError."""
+
+    #: Names this process in the claims that it holds. It starts with the role and a dash.
+    owner: str
+    #: Where the data is, without secrets.
+    label: str
+    #: Column types, by the placeholder that stands for them in migrations.
+    types: dict[str, str]
+
+    @abstractmethod
+    def writing(self) -> AbstractContextManager[Tx]:
+        """A transaction that is on disk when the block ends; other processes are told of its topics."""
+
+    @abstractmethod
+    def reading(self) -> AbstractContextManager[Tx]: ...
+
+    @abstractmethod
+    def living(self, tx: Tx) -> set[str]:
+        """The owners whose processes are alive."""
+
+    @abstractmethod
+    def listen(self, changed: Callable[[], None]) -> None:
+        """Call `changed`, on the running loop, whenever another process has announced something."""
+
+    @abstractmethod
+    def close(self) -> None: ...

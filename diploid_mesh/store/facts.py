@@ -1,0 +1,30 @@
+"""Small named values that outlive a process."""
+
+from typing import Literal
+
+from diploid_mesh.store.database import Tx
+
+Topic = Literal["session", "closed", "registry", "health"]
+
+
+def get(tx: Tx, topic: Topic, name: str) -> str | None:
+    value: str | None = tx.value(
+        "SELECT value FROM facts WHERE topic = :topic AND name = :name", topic=topic, name=name
+    )
+    return value
+
+
+def put(tx: Tx, topic: Topic, name: str, value: str = "") -> None:
+    tx.run(
+        "INSERT INTO facts VALUES (:topic, :name, :value) "
+        "ON CONFLICT (topic, name) DO UPDATE SET value = :value",
+        topic=topic,
+        name=name,
+        value=value,
+    )
+    tx.announce(f"fact:{topic}")
+
+
+def drop(tx: Tx, topic: Topic, name: str) -> bool:
+    tx.announce(f"fact:{topic}")
+    return tx.run("DELETE FROM facts WHERE topic = :topic AND name = :name", topic=topic, name=name) > 0

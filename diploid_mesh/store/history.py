@@ -1,0 +1,111 @@
+"""Looking messages up for people: the log, and a message by its id."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+from diploid_mesh.errors import MeshError
+from diploid_mesh.protocol import envelope
+from diploid_mesh.store import messages
+from diploid_mesh.store.database import Tx
+from diploid_mesh.store.messages import Message
+
+#: A message past retention whose id is still remembered. No one sees it.
+VISIBLE = "status != 'pruned'"
+
+_SHORTEST_PREFIX = 6
+
+
+@dataclass(frozen=True)
+class Filter:
+    peer: str | None = None
+    status: str | None = None
+    #: The id of any message in the thread.
+    thread: str | None = None
+
+
+def named(tx: Tx, id: str) -> list[Message]:
+    """The messages with this id or, failing that, with the one id that starts so. Newest first."""
+    found: list[Message] = []
+    if envelope.is_value(id):
+        found = messages.select(tx, f"id = :id AND {VISIBLE} LIMIT 100", id=id)
+        if not found and len(id) >= _SHORTEST_PREFIX:
+            found = messages.select(
+                tx, f"id > :id AND id < :end AND {VISIBLE} LIMIT 100", id=id, end=id + "~"
+            )
+    if not found:
+        raise MeshError(f"no message has the id {id[:128]!r}; `diploid-mesh log` lists them")
+    if len({message.id for message in found}) > 1:
+        raise MeshError(f"several ids start with {id}; give more of it")
+    return sorted(found, reverse=True)
+
+
+def one_named(tx: Tx, id: str, statuses: Collection[str]) -> Message:
+    found = named(tx, id)
+    for message in found:
+        if message.status in statuses:
+            return message
+    raise MeshError(
+        f"message {found[0].id} is {found[0].status}; this needs one that is {' or '.join(statuses)}"
+    )
+
+
+def page(
+    tx: Tx, only: Filter, *, limit: int, after: int | None = None, before: int | None = None
+) -> list[Message]:
+    """Oldest first: the `limit` messages that follow `after`, or else the last ones, up to `before`."""
+    conditions, values = _conditions(tx, only)
+    if after is not None:
+        conditions.append("seq > :after")
+    if before is not None:
+        conditions.append("seq < :before")
+    order = "seq DESC" if after is None else "seq"
+    where = f"{' AND '.join(conditions)} ORDER BY {order} LIMIT :limit"
+    return sorted(messages.select(tx, where, after=after, before=before, limit=limit, **values))
+
+
+def start_of_last(tx: Tx, only: Filter, count: int) -> int:
+    """The position just before the last `count` messages."""
+    conditions, values = _conditions(tx, only)
+    where = " AND ".join(conditions)
+    return (
+        tx.value(
+            f"SELECT seq FROM messages WHERE {where} ORDER BY seq DESC LIMIT 1 OFFSET :n", n=count, **values
+        )
+        or 0
+    )
+
+
+def unfinished(tx: Tx, only: Filter, *, limit: int) -> list[int]:
+    conditions, values = _conditions(tx, replace(only, status=None))
+    where = f"{' AND '.join(conditions)} AND status IN {messages.UNFINISHED}"
+    return [seq for (seq,) in tx.all(f"SELECT seq FROM messages WHERE {where} LIMIT :n", n=limit, **values)]
+
+
+def finished_among(tx: Tx, seqs: list[int]) -> list[Message]:
+    listed = ", ".join(str(seq) for seq in [0, *seqs])
+    return messages.select(tx, f"seq IN ({listed}) AND status NOT IN {messages.UNFINISHED} ORDER BY seq")
+
+
+def _conditions(tx: Tx, only: Filter) -> tuple[list[str], dict[str, Any]]:
+    conditions = [VISIBLE]
+    values: dict[str, Any] = {}
+    if only.peer:
+        conditions.append("peer = :peer")
+        values["peer"] = only.peer.lower()
+    if only.status:
+        conditions.append("status = :status")
+        values["status"] = only.status
+    if only.thread:
+        conditions.append("seq IN (SELECT seq FROM messages WHERE seq = :root OR thread = :root)")
+        values["root"] = named(tx, only.thread)[0].root
+    return conditions, values
+
+
+def describe(message: Message) -> dict[str, Any]:
+    """The fields that the log, the tools and the console show."""
+    shown = (
+        *("id", "direction", "peer", "chat_id", "status", "action", "reply", "ref", "body"),
+        *("kind", "session", "from_session", "attempts", "error", "created_at", "updated_at"),
+    )
+    return {name: getattr(message, name) for name in shown}

@@ -1,0 +1,201 @@
+"""Stored messages and their life.
+
+    in:   pending ⇄ running → done | failed          (a DSN is `recorded` and goes no further)
+    out:  queued → delivered | failed                (a DSN can turn `delivered` into `failed`)
+
+`retry` takes `failed` back to the start. Every change of status goes through `move`, which keeps
+the lanes and the peers' totals in step.
+"""
+
+import uuid
+from typing import Any, Literal, NamedTuple
+
+from diploid_mesh.protocol import dsn
+from diploid_mesh.protocol.envelope import Action, Envelope, Reply
+from diploid_mesh.store.database import Tx
+
+Direction = Literal["in", "out"]
+Kind = Literal["message", "dsn"]
+Status = Literal["pending", "running", "done", "recorded", "queued", "delivered", "failed"]
+
+#: Announced on every change to any message.
+CHANGED = "messages"
+
+_IN_LANE = ("pending", "running", "queued")
+_BACKLOG = ("pending", "running")
+UNFINISHED = (*_BACKLOG, "queued")
+
+
+class Message(NamedTuple):
+    seq: int
+    direction: Direction
+    kind: Kind
+    peer: str
+    id: str
+    chat_id: str
+    status: Status
+    action: Action
+    reply: Reply
+    ref: str | None
+    session: str | None
+    from_session: str | None
+    thread: int | None
+    lane: str | None
+    size: int
+    answered: int
+    attempts: int
+    #: Failed attempts since it was last queued. Unlike `attempts`, `retry` resets it.
+    failures: int
+    error: str | None
+    created_at: float
+    queued_at: float
+    updated_at: float
+    #: When the recipient said that it had given the message up.
+    bounced_at: float | None
+    body: str
+
+    @property
+    def root(self) -> int:
+        return self.thread or self.seq
+
+    @property
+    def queue(self) -> str:
+        """The lane that it belongs to, whether or not it is in it now."""
+        return self.chat_id if self.direction == "in" else self.peer
+
+    @property
+    def topic(self) -> str:
+        """Announced when this message changes."""
+        return f"message:{self.seq}"
+
+    def envelope(self, own_name: str) -> Envelope:
+        sender, recipient = (own_name, self.peer) if self.direction == "out" else (self.peer, own_name)
+        return Envelope(
+            sender,
+            recipient,
+            self.id,
+            self.action,
+            self.reply,
+            self.ref,
+            self.session,
+            self.from_session,
+            self.body,
+        )
+
+
+_COLUMNS = ", ".join(Message._fields)
+_INSERT = (
+    f"INSERT INTO messages ({', '.join(Message._fields[1:])}) "
+    f"VALUES ({', '.join(':' + name for name in Message._fields[1:])}) RETURNING seq"
+)
+
+
+def new_id() -> str:
+    return str(uuid.uuid4())
+
+
+def select(tx: Tx, condition: str, /, **values: Any) -> list[Message]:
+    return [Message(*row) for row in tx.all(f"SELECT {_COLUMNS} FROM messages WHERE {condition}", **values)]
+
+
+def first(tx: Tx, condition: str, /, **values: Any) -> Message | None:
+    found = select(tx, f"{condition} LIMIT 1", **values)
+    return found[0] if found else None
+
+
+def get(tx: Tx, seq: int) -> Message:
+    return select(tx, "seq = :seq", seq=seq)[0]
+
+
+def with_id(tx: Tx, peer: str, id: str) -> dict[Direction, Message]:
+    """What `id` names between us and `peer`. Each side picks its own ids, so it can be one each way."""
+    return {
+        message.direction: message for message in select(tx, "id = :id AND peer = :peer", id=id, peer=peer)
+    }
+
+
+def add(
+    tx: Tx, direction: Direction, envelope: Envelope, *, chat_id: str, status: Status, parent: Message | None
+) -> Message:
+    """Store a message; `parent` is the one that its `ref` names."""
+    message = Message(
+        seq=0,
+        direction=direction,
+        kind="dsn" if dsn.is_dsn(envelope.body) else "message",
+        peer=envelope.sender if direction == "in" else envelope.recipient,
+        id=envelope.id,
+        chat_id=chat_id,
+        status=status,
+        action=envelope.action,
+        reply=envelope.reply,
+        ref=envelope.ref,
+        session=envelope.session,
+        from_session=envelope.from_session,
+        thread=parent.root if parent else None,
+        lane=None,
+        size=len(envelope.body.encode()),
+        answered=0,
+        attempts=0,
+        failures=0,
+        error=None,
+        created_at=tx.now,
+        queued_at=tx.now,
+        updated_at=tx.now,
+        bounced_at=None,
+        body=envelope.body,
+    )
+    values: dict[str, Any] = message._asdict() | {"lane": _lane(message)}
+    message = Message(**values | {"seq": tx.value(_INSERT, **values)})
+    _account(tx, None, message)
+    if parent and parent.direction != direction and message.kind == "message" and not parent.answered:
+        tx.run("UPDATE messages SET answered = 1 WHERE seq = :seq", seq=parent.seq)
+    return message
+
+
+def move(tx: Tx, message: Message, status: Status, **changes: Any) -> Message:
+    """`message` must have been read in this transaction."""
+    changes |= {"status": status, "updated_at": tx.now}
+    changes["lane"] = _lane(message._replace(**changes))
+    assignments = ", ".join(f"{name} = :{name}" for name in changes)
+    tx.run(f"UPDATE messages SET {assignments} WHERE seq = :seq", seq=message.seq, **changes)
+    moved = message._replace(**changes)
+    _account(tx, message, moved)
+    return moved
+
+
+def _lane(message: Message) -> str | None:
+    return message.queue if message.status in _IN_LANE else None
+
+
+def _account(tx: Tx, before: Message | None, after: Message) -> None:
+    tx.announce(CHANGED, after.topic)
+    was = before.status if before else None
+    backlog = (after.status in _BACKLOG) - (was in _BACKLOG)
+    queued = (after.status == "queued") - (was == "queued")
+    counts = before is None and after.kind == "message"
+    if backlog or queued or counts:
+        tx.run(
+            "INSERT INTO peers (name, received, sent, backlog, backlog_bytes, queued, last_contact) "
+            "VALUES (:name, :received, :sent, :backlog, :bytes, :queued, :contact) "
+            "ON CONFLICT (name) DO UPDATE SET "
+            "received = peers.received + :received, sent = peers.sent + :sent, "
+            "backlog = peers.backlog + :backlog, backlog_bytes = peers.backlog_bytes + :bytes, "
+            "queued = peers.queued + :queued, last_contact = coalesce(:contact, peers.last_contact)",
+            name=after.peer,
+            received=int(counts and after.direction == "in"),
+            sent=int(counts and after.direction == "out"),
+            backlog=backlog,
+            bytes=backlog * after.size,
+            queued=queued,
+            contact=tx.now if counts and after.direction == "in" else None,
+        )
+    if after.lane and not (before and before.lane):
+        opened = tx.run(
+            "INSERT INTO lanes (direction, name, due_at) VALUES (:direction, :name, :now) "
+            "ON CONFLICT DO NOTHING",
+            direction=after.direction,
+            name=after.lane,
+            now=tx.now,
+        )
+        if opened:
+            tx.announce(after.direction)

@@ -1,0 +1,111 @@
+"""The tables, as an ordered list of migrations. Append to it; never edit a released entry."""
+
+from diploid_mesh.errors import ConfigError
+from diploid_mesh.store.database import Database
+
+_INITIAL = """
+-- Both directions. `lane` is set while the message is in a queue. `thread` is the seq of the
+-- thread's first message, and NULL on that message itself, which keeps the index small.
+CREATE TABLE messages (
+    seq {serial},
+    direction TEXT NOT NULL CHECK (direction IN ('in', 'out')),
+    kind TEXT NOT NULL,
+    peer TEXT NOT NULL,
+    id TEXT NOT NULL,
+    chat_id TEXT NOT NULL,
+    status TEXT NOT NULL,
+    action TEXT NOT NULL,
+    reply TEXT NOT NULL,
+    ref TEXT,
+    session TEXT,
+    from_session TEXT,
+    thread BIGINT,
+    lane TEXT,
+    size INTEGER NOT NULL,
+    answered INTEGER NOT NULL DEFAULT 0,
+    attempts INTEGER NOT NULL DEFAULT 0,
+    failures INTEGER NOT NULL DEFAULT 0,
+    error TEXT,
+    created_at DOUBLE PRECISION NOT NULL,
+    queued_at DOUBLE PRECISION NOT NULL,
+    updated_at DOUBLE PRECISION NOT NULL,
+    bounced_at DOUBLE PRECISION,
+    body TEXT NOT NULL,
+    UNIQUE (id, peer, direction)
+);
+CREATE INDEX messages_by_lane ON messages (direction, lane, seq) WHERE lane IS NOT NULL;
+CREATE INDEX messages_by_thread ON messages (thread, reply) WHERE thread IS NOT NULL;
+CREATE INDEX messages_by_peer ON messages (peer, seq);
+CREATE INDEX messages_by_chat ON messages (chat_id, seq);
+CREATE INDEX messages_by_status ON messages (status, seq);
+
+-- One row for each queue that has messages: a chat's inbox or a recipient's outbox.
+CREATE TABLE lanes (
+    direction TEXT NOT NULL,
+    name TEXT NOT NULL,
+    owner TEXT,
+    working_on BIGINT,
+    due_at DOUBLE PRECISION NOT NULL,
+    not_before DOUBLE PRECISION NOT NULL DEFAULT 0,
+    failing_since DOUBLE PRECISION,
+    PRIMARY KEY (direction, name)
+);
+CREATE INDEX lanes_by_owner ON lanes (direction, owner, due_at);
+
+-- Running totals, so that nothing has to count a large table.
+CREATE TABLE peers (
+    name TEXT PRIMARY KEY,
+    received BIGINT NOT NULL DEFAULT 0,
+    sent BIGINT NOT NULL DEFAULT 0,
+    backlog BIGINT NOT NULL DEFAULT 0,
+    backlog_bytes BIGINT NOT NULL DEFAULT 0,
+    queued BIGINT NOT NULL DEFAULT 0,
+    last_contact DOUBLE PRECISION,
+    last_error TEXT
+);
+
+-- `owner` is NULL once the turn is over. The row stays, so that a straggler is held to its rules.
+CREATE TABLE turns (
+    token TEXT PRIMARY KEY,
+    chat_id TEXT NOT NULL,
+    message_seq BIGINT,
+    limits TEXT NOT NULL,
+    sends INTEGER NOT NULL DEFAULT 0,
+    owner TEXT,
+    started_at DOUBLE PRECISION NOT NULL
+);
+CREATE INDEX turns_running ON turns (owner) WHERE owner IS NOT NULL;
+
+CREATE TABLE rate_uses (
+    bucket TEXT NOT NULL,
+    number BIGINT NOT NULL,
+    used_at DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (bucket, number)
+);
+
+-- Small facts: mapped sessions, imported closed threads, what we have published.
+CREATE TABLE facts (
+    topic TEXT NOT NULL,
+    name TEXT NOT NULL,
+    value TEXT NOT NULL,
+    PRIMARY KEY (topic, name)
+);
+"""
+
+MIGRATIONS = [_INITIAL]
+
+
+def migrate(database: Database, migrations: list[str] = MIGRATIONS) -> None:
+    """One transaction: processes that start together wait for each other, and a failure changes nothing."""
+    with database.writing() as tx:
+        tx.run("CREATE TABLE IF NOT EXISTS migrations (version INTEGER PRIMARY KEY)")
+        current = tx.value("SELECT max(version) FROM migrations") or 0
+        if current > len(migrations):
+            raise ConfigError(
+                f"{database.label}: the store has schema version {current}, and this release knows "
+                f"{len(migrations)}; upgrade diploid-mesh"
+            )
+        for version, script in enumerate(migrations[current:], start=current + 1):
+            for statement in filter(str.strip, script.format(**database.types).split(";\n")):
+                tx.run(statement)
+            tx.run("INSERT INTO migrations VALUES (:version)", version=version)

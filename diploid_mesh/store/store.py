@@ -1,0 +1,138 @@
+"""Runs transactions for an event loop, many to one fsync, and wakes those who wait for them."""
+
+import asyncio
+import logging
+import queue
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from diploid_mesh.errors import StoreError
+from diploid_mesh.store.database import Database, Tx
+
+log = logging.getLogger(__name__)
+
+P = ParamSpec("P")
+T = TypeVar("T")
+_Job = tuple[Callable[[Tx], Any], "asyncio.Future[Any]"]
+
+_MAX_BATCH = 256
+
+
+class Watch:
+    """Remembers a change between two waits, so that none is missed."""
+
+    def __init__(self) -> None:
+        self.event = asyncio.Event()
+
+    async def wait(self, timeout: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                await self.event.wait()
+        self.event.clear()
+
+
+class Store:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        #: Run inside each transaction that announces their topic, just before it commits.
+        self.followers: dict[str, Callable[[Tx], None]] = {}
+        self._loop = asyncio.get_running_loop()
+        self._watches: dict[Watch, tuple[str, ...]] = {}
+        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._closed = False
+        self._readers = ThreadPoolExecutor(2, "mesh-read")
+        self._writer = threading.Thread(target=self._write_batches, name="mesh-write", daemon=True)
+        self._writer.start()
+        database.listen(self._wake_all)
+
+    async def write(self, work: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Return once `work` is on disk. If it raises, nothing of it is kept."""
+        self._require_open()
+        done: asyncio.Future[T] = self._loop.create_future()
+        self._jobs.put((lambda tx: work(tx, *args, **kwargs), done))
+        return await done
+
+    async def read(self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        def run() -> T:
+            with self.database.reading() as tx:
+                return query(tx, *args, **kwargs)
+
+        self._require_open()
+        return await self._loop.run_in_executor(self._readers, run)
+
+    async def roles(self) -> set[str]:
+        """The roles of the living processes that have this store open."""
+        return {owner.partition("-")[0] for owner in await self.read(self.database.living)}
+
+    @contextmanager
+    def watch(self, *topics: str) -> Iterator[Watch]:
+        """Wakes on these topics, and on any change that another process makes."""
+        watch = Watch()
+        self._watches[watch] = topics
+        try:
+            yield watch
+        finally:
+            del self._watches[watch]
+
+    async def close(self) -> None:
+        self._closed = True
+        self._jobs.put(None)
+        await asyncio.to_thread(self._writer.join)
+        await asyncio.to_thread(self._readers.shutdown)
+        self.database.close()
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise StoreError("this peer has stopped; start it first")
+
+    def _write_batches(self) -> None:
+        while job := self._jobs.get():
+            batch = [job]
+            while len(batch) < _MAX_BATCH and not self._jobs.empty():
+                if (job := self._jobs.get()) is None:
+                    self._jobs.put(None)
+                    break
+                batch.append(job)
+            self._commit(batch)
+
+    def _commit(self, batch: list[_Job]) -> None:
+        try:
+            with self.database.writing() as tx:
+                results = [work(tx) for work, _ in batch]
+                for topic, follow in list(self.followers.items()):
+                    if topic in tx.topics:
+                        follow(tx)
+        except Exception as error:
+            if len(batch) == 1 or isinstance(error, StoreError):
+                self._loop.call_soon_threadsafe(self._fail, batch, error)
+            else:
+                # One job refused. Running each alone is cheaper than a savepoint around every job.
+                for job in batch:
+                    self._commit([job])
+        else:
+            self._loop.call_soon_threadsafe(self._succeed, batch, results, tx)
+
+    def _fail(self, batch: list[_Job], error: Exception) -> None:
+        for _, done in batch:
+            if not done.cancelled():
+                done.set_exception(error)
+
+    def _succeed(self, batch: list[_Job], results: list[Any], tx: Tx) -> None:
+        for (_, done), result in zip(batch, results, strict=True):
+            if not done.cancelled():
+                done.set_result(result)
+        for watch, topics in self._watches.items():
+            if not tx.topics.isdisjoint(topics):
+                watch.event.set()
+        for callback in tx.callbacks:
+            try:
+                callback()
+            except Exception:
+                log.exception("a step after a commit failed")
+
+    def _wake_all(self) -> None:
+        for watch in self._watches:
+            watch.event.set()

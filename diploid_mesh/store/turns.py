@@ -1,0 +1,60 @@
+"""Turns, kept where every process that sends can see them."""
+
+import json
+import secrets
+from typing import NamedTuple
+
+from diploid_mesh.protocol.turn_rules import Limits
+from diploid_mesh.store import messages
+from diploid_mesh.store.database import Tx
+from diploid_mesh.store.messages import Message
+
+
+class Turn(NamedTuple):
+    token: str
+    chat_id: str
+    #: What woke the agent; None in a person's turn.
+    message: Message | None
+    #: The host's limits travel with the turn, so a tool process with other settings cannot loosen them.
+    limits: Limits
+    sends: int = 0
+
+
+def begin(tx: Tx, chat_id: str, message: Message | None, limits: Limits) -> Turn:
+    turn = Turn(secrets.token_hex(6), chat_id, message, limits)
+    tx.run(
+        "INSERT INTO turns VALUES (:token, :chat_id, :seq, :limits, 0, :owner, :now)",
+        token=turn.token,
+        chat_id=chat_id,
+        seq=message.seq if message else None,
+        limits=json.dumps(limits._asdict()),
+        owner=tx.owner,
+        now=tx.now,
+    )
+    return turn
+
+
+def end(tx: Tx, token: str) -> None:
+    tx.run("UPDATE turns SET owner = NULL WHERE token = :token", token=token)
+
+
+def end_for(tx: Tx, message: Message) -> None:
+    tx.run("UPDATE turns SET owner = NULL WHERE owner IS NOT NULL AND message_seq = :seq", seq=message.seq)
+
+
+def count_send(tx: Tx, turn: Turn) -> None:
+    tx.run("UPDATE turns SET sends = sends + 1 WHERE token = :token", token=turn.token)
+
+
+def get(tx: Tx, token: str) -> Turn | None:
+    row = tx.one("SELECT chat_id, message_seq, limits, sends FROM turns WHERE token = :token", token=token)
+    if row is None:
+        return None
+    chat_id, seq, limits, sends = row
+    message = messages.first(tx, "seq = :seq", seq=seq) if seq else None
+    return Turn(token, chat_id, message, Limits(**json.loads(limits)), sends)
+
+
+def running(tx: Tx, living: set[str]) -> list[Turn]:
+    rows = tx.all("SELECT token, owner FROM turns WHERE owner IS NOT NULL")
+    return [turn for token, owner in rows if owner in living and (turn := get(tx, token))]

@@ -1,0 +1,63 @@
+"""The part of admission that needs the store. One transaction decides and inserts."""
+
+from dataclasses import dataclass
+
+from diploid_mesh.errors import RejectedError
+from diploid_mesh.protocol import dsn
+from diploid_mesh.protocol.envelope import Envelope
+from diploid_mesh.settings import Settings
+from diploid_mesh.store import chats, failures, lanes, messages, peers, rates, threads
+from diploid_mesh.store.database import Tx
+from diploid_mesh.store.messages import Message
+
+_BACKLOG_RETRY_AFTER = 30.0
+
+
+@dataclass(frozen=True)
+class Duplicate:
+    id: str
+
+
+def admit(tx: Tx, envelope: Envelope, settings: Settings) -> Message | Duplicate | RejectedError:
+    """A refusal is returned and not raised: raising would roll back the honest messages in the same batch."""
+    sender = envelope.sender
+    lanes.hurry(tx, sender)
+    if "in" in messages.with_id(tx, sender, envelope.id):
+        return Duplicate(envelope.id)
+
+    is_dsn = dsn.is_dsn(envelope.body)
+    named = messages.with_id(tx, sender, envelope.ref) if envelope.ref else {}
+    if envelope.ref and not is_dsn and threads.closes(tx, envelope.ref, named.values()):
+        return RejectedError(
+            400, f"THREAD_CLOSED: {envelope.ref} ended its thread; send without ref to start anew"
+        )
+    if refusal := _over_limit(tx, envelope, settings):
+        return refusal
+    rates.use(tx, f"in:{sender}", settings.rate_limit_per_minute)
+
+    answered = named.get("out")
+    chat_id = chats.route(
+        tx, settings, sender, session=envelope.session, asking_chat=answered.chat_id if answered else None
+    )
+    if is_dsn and answered:
+        chat_id = answered.chat_id
+        if cause := dsn.final_failure(envelope.body):
+            failures.bounced(tx, answered, cause)
+    status: messages.Status = "recorded" if is_dsn else "pending"
+    return messages.add(
+        tx, "in", envelope, chat_id=chat_id, status=status, parent=answered or named.get("in")
+    )
+
+
+def _over_limit(tx: Tx, envelope: Envelope, settings: Settings) -> RejectedError | None:
+    if wait := rates.wait_for(tx, f"in:{envelope.sender}", settings.rate_limit_per_minute, 60):
+        reason = f"more than {settings.rate_limit_per_minute} messages a minute; send again after Retry-After"
+        return RejectedError(429, reason, retry_after=wait)
+    totals = peers.totals(tx, envelope.sender)
+    if totals.at_limit(settings):
+        reason = (
+            f"your backlog here is at its limit ({totals.backlog} messages, {totals.backlog_bytes} bytes); "
+            "send again once the agent has caught up"
+        )
+        return RejectedError(503, reason, retry_after=_BACKLOG_RETRY_AFTER)
+    return None

@@ -1,0 +1,172 @@
+"""Delivers the outbox: one lane for each recipient, so that a dead peer delays no other."""
+
+import logging
+import random
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+from diploid_mesh.dialer import Dialer
+from diploid_mesh.directory.own import Own
+from diploid_mesh.directory.trust import Directory
+from diploid_mesh.errors import AddressBlockedError, ConfigError, UnreachableError
+from diploid_mesh.protocol import answers, backoff, wire
+from diploid_mesh.protocol.answers import Outcome
+from diploid_mesh.settings import Settings
+from diploid_mesh.store import failures, lanes, messages, peers
+from diploid_mesh.store.database import Tx
+from diploid_mesh.store.messages import Message
+from diploid_mesh.store.store import Store
+from diploid_mesh.store.workers import Settle, Workers
+
+log = logging.getLogger(__name__)
+
+MAX_PARALLEL_PEERS = 256
+_SHORTEST_REST = 0.05
+
+
+class Courier(Workers[Message]):
+    """A `resident` courier works on every lane. Any other works only while a sender in its process waits."""
+
+    def __init__(
+        self,
+        own: Own,
+        settings: Settings,
+        directory: Directory,
+        dialer: Dialer,
+        store: Store,
+        *,
+        resident: bool,
+    ) -> None:
+        super().__init__(store, "out", MAX_PARALLEL_PEERS)
+        self._own, self._settings, self._directory, self._dialer = own, settings, directory, dialer
+        self._resident = resident
+        self._attended: list[str] = []
+
+    def among(self) -> Collection[str] | None:
+        return None if self._resident else tuple({*self._attended.copy()})
+
+    @contextmanager
+    def attending(self, peer: str) -> Iterator[None]:
+        self._attended.append(peer)
+        try:
+            yield
+        finally:
+            self._attended.remove(peer)
+
+    async def outcome(self, message: Message) -> Message:
+        """Wait until the message is settled or its lane has to rest, and return it as it then stands."""
+        settings = self._settings
+        tries = 1 if settings.outbox_enabled else max(1, settings.delivery_retries)
+        deadline = time.monotonic() + tries * (settings.delivery_timeout + settings.delivery_backoff + 1)
+        with self._store.watch(message.topic, f"resting:{message.queue}") as watch:
+            while True:
+                message, resting = await self._store.read(_standing, message)
+                left = deadline - time.monotonic()
+                if message.status != "queued" or (resting and settings.outbox_enabled) or left <= 0:
+                    return message
+                await watch.wait(left)
+
+    def begin(self, tx: Tx, head: Message) -> Message:
+        return head
+
+    async def work(self, job: Message) -> Settle:
+        started = time.time()
+        outcome = await self._attempt(job)
+        return partial(self._settle, seq=job.seq, outcome=outcome, started=started)
+
+    def interrupted(self, tx: Tx, head: Message, *, crashed: bool) -> None:
+        lanes.release(tx, head)
+
+    async def _attempt(self, message: Message) -> Outcome:
+        settings = self._settings
+        try:
+            peer = self._directory.vault.get(message.peer)
+        except ConfigError as error:
+            return Outcome("retry", "not-found", str(error))  # Most likely it is being edited.
+        if peer is None or peer.url is None:
+            return Outcome("failed", "not-found", f"the vault has no URL for {message.peer}")
+        body = wire.message_body(message.envelope(self._own.name))
+        headers = wire.signed_headers(
+            self._own.key,
+            body,
+            now=time.time(),
+            sign_timestamp=settings.sign_timestamp,
+            dsn=message.kind == "dsn",
+        )
+        try:
+            response = await self._dialer.request(
+                "POST",
+                peer.url,
+                reach=peer.reach(settings.allow_loopback),
+                timeout=settings.delivery_timeout,
+                headers=headers,
+                body=body,
+            )
+        except AddressBlockedError as error:
+            return Outcome("failed", "loopback-blocked", str(error))
+        except UnreachableError as error:
+            await self._directory.follow_move(peer)
+            return Outcome("retry", "unreachable", str(error))
+        return answers.read(
+            response.status, response.body, response.headers.get("retry-after"), now=time.time()
+        )
+
+    def _settle(self, tx: Tx, seq: int, outcome: Outcome, started: float) -> None:
+        message = messages.get(tx, seq)
+        arrived = outcome.result in ("accepted", "duplicate")
+        peers.note_attempt(tx, message.peer, None if arrived else outcome.cause)
+        if arrived:
+            self._arrived(tx, message, fresh=outcome.result == "accepted", started=started)
+            lanes.release(tx, message)
+            return
+        message = messages.move(
+            tx,
+            message,
+            "queued",
+            attempts=message.attempts + 1,
+            failures=message.failures + 1,
+            error=outcome.cause,
+        )
+        if outcome.result == "retry" and self._out_of_tries(message, tx.now):
+            outcome = replace(
+                outcome, result="failed", detail=f"{outcome.detail} (gave up after {message.attempts} tries)"
+            )
+        if outcome.result == "failed":
+            failures.undeliverable(tx, message, self._own.name, outcome.code, outcome.detail)
+            lanes.release(tx, message)
+            return
+        failing_for = lanes.failing_for(tx, message)
+        first = max(self._settings.delivery_backoff, _SHORTEST_REST)
+        rest = backoff.delay(failing_for, first=first, chance=random.random())
+        lanes.release(tx, message, rest=rest, at_least=outcome.retry_after)
+        tx.announce(f"resting:{message.queue}")
+        if not failing_for:
+            tx.then(lambda: log.info("%s to %s stays queued: %s", message.id, message.peer, outcome.cause))
+
+    def _arrived(self, tx: Tx, message: Message, *, fresh: bool, started: float) -> None:
+        delivered = messages.move(
+            tx, message, "delivered", attempts=message.attempts + 1, error=None, bounced_at=None
+        )
+        # A DSN can overtake the answer. Only an acceptance that began after it proves it outdated.
+        if message.bounced_at and not (fresh and message.bounced_at < started):
+            failures.bounced(tx, delivered, message.error or "the recipient gave it up")
+        else:
+            tx.then(lambda: log.info("delivered %s to %s", message.id, message.peer))
+
+    def _out_of_tries(self, message: Message, now: float) -> bool:
+        if not self._settings.outbox_enabled:
+            return message.failures >= self._settings.delivery_retries
+        return now - message.queued_at >= self._settings.outbox_max_hours * 3600
+
+
+def _standing(tx: Tx, message: Message) -> tuple[Message, bool]:
+    # The lane first: if it rests, the failure that made it rest is already on the message.
+    resting = lanes.is_resting(tx, message)
+    message = messages.get(tx, message.seq)
+    if message.status == "queued" and message.error is None:
+        cause = peers.totals(tx, message.peer).last_error
+        message = message._replace(error="waits behind earlier messages" + (f" ({cause})" if cause else ""))
+    return message, resting

@@ -1,0 +1,77 @@
+"""Our own HTTP server: which port it takes, and which URL the vault then gives for us."""
+
+import logging
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from urllib.parse import urlsplit
+
+from fastapi import FastAPI
+
+from diploid_mesh.directory.own import Own, machine_addresses
+from diploid_mesh.errors import ConfigError
+from diploid_mesh.protocol import addresses, wire
+from diploid_mesh.settings import Settings
+from diploid_mesh.transport import server
+from diploid_mesh.transport.endpoint import Endpoint, Receive
+
+log = logging.getLogger(__name__)
+
+_WILDCARDS = ("0.0.0.0", "::")
+
+
+@asynccontextmanager
+async def listening(own: Own, settings: Settings, receive: Receive) -> AsyncIterator[str]:
+    app = FastAPI(openapi_url=None)
+    app.router.routes += Endpoint(receive).router({*wire.ROUTES, f"/mesh/{settings.route}"}).routes
+    with _bind(own, settings) as listener:
+        async with server.serving(app, listener, tls_cert=settings.tls_cert, tls_key=settings.tls_key):
+            url = _url(own, settings, listener.getsockname()[1])
+            own.register(url=url)
+            yield url
+
+
+def reserve_url(own: Own, settings: Settings) -> str:
+    """The URL that a later `serve` will listen at."""
+    if settings.url or settings.port:
+        return _url(own, settings, settings.port or 0)
+    if own.url:
+        return own.url
+    with server.bind(settings.host, 0) as listener:
+        return _url(own, settings, listener.getsockname()[1])
+
+
+def _bind(own: Own, settings: Settings) -> socket.socket:
+    """Without a port setting, take the port that peers already know."""
+    if settings.port is not None:
+        return server.bind(settings.host, settings.port)
+    url = settings.url or own.url
+    if url is None:
+        return server.bind(settings.host, 0)
+    port = urlsplit(url).port
+    if port is None:
+        raise ConfigError(f"our URL {url} names no port to listen on; pass --port")
+    try:
+        return server.bind(settings.host, port)
+    except server.PortTakenError:
+        if settings.url or not addresses.is_loopback(addresses.host_of(url)):
+            raise
+        log.warning("port %d is taken, so we move; peers on another vault need our new URL", port)
+        return server.bind(settings.host, 0)
+
+
+def _url(own: Own, settings: Settings, port: int) -> str:
+    if settings.url:
+        return (
+            settings.url
+            if urlsplit(settings.url).path.strip("/")
+            else settings.url.rstrip("/") + wire.ROUTES[0]
+        )
+    direct = [settings.host]
+    if settings.host in _WILDCARDS:
+        direct = [*machine_addresses(), "127.0.0.1"]
+    known = addresses.host_of(own.url) if own.url else None
+    if own.url and known and known not in direct and not addresses.is_loopback(known):
+        return own.url  # A name or a proxy in front of us, which only the operator knows.
+    host = known if known in direct and not addresses.is_loopback(known) else direct[0]
+    return addresses.url_for("https" if settings.tls_cert else "http", host, port, f"/mesh/{settings.route}")

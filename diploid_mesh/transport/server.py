@@ -1,0 +1,68 @@
+"""Runs an ASGI app on the current event loop, and leaves signals and logging to its owner."""
+
+import asyncio
+import errno
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from diploid_mesh.errors import ConfigError
+
+
+class PortTakenError(ConfigError):
+    pass
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield
+
+
+def bind(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, TypeError) as error:
+        kind = PortTakenError if getattr(error, "errno", None) == errno.EADDRINUSE else ConfigError
+        raise kind(
+            f"cannot listen on {host} port {port}: {error}; choose another --host or --port"
+        ) from error
+
+
+@asynccontextmanager
+async def serving(
+    app: ASGIApp, listener: socket.socket, *, tls_cert: Path | None = None, tls_key: Path | None = None
+) -> AsyncIterator[None]:
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        log_level="error",
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        ws="none",
+        lifespan="off",
+        timeout_graceful_shutdown=5,
+        ssl_certfile=tls_cert,
+        ssl_keyfile=tls_key,
+    )
+    try:
+        config.load()
+    except OSError as error:
+        raise ConfigError(
+            f"{tls_cert}, {tls_key}: {error}; tls_cert and tls_key must be a PEM pair"
+        ) from error
+    # asyncio turns Nagle's algorithm off only on sockets that it made; accepted ones inherit this.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    server = _Server(config)
+    # The socket listens already, so connections wait for this task and none is refused.
+    task = asyncio.create_task(server.serve([listener]))
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        await task

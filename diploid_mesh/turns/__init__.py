@@ -1,0 +1,1 @@
+"""Waking the agent, and holding it to the turn rules when it sends."""
