@@ -1,0 +1,52 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.nodes import Nodes
+from tests.support.processes import Fleet
+from tests.support.stub import Stub
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """No test sees the user's home, settings or working folder."""
+    folder = tmp_path / "home"
+    folder.mkdir()
+    monkeypatch.setenv("HOME", str(folder))
+    monkeypatch.chdir(tmp_path)
+    for name in list(os.environ):
+        if name.startswith(("MESH_", "HARNESS_", "SIGMA_", "TELEGRAM_", "OPENAI_")):
+            monkeypatch.delenv(name)
+    return folder
+
+
+@pytest.fixture
+def vault(tmp_path):
+    return tmp_path / "vault"
+
+
+@pytest.fixture
+def fleet(tmp_path, vault):
+    """Real processes."""
+    with Fleet(tmp_path, vault) as processes:
+        yield processes
+
+
+@pytest.fixture
+async def nodes(vault):
+    """Nodes in this process, on real stores and loopback sockets."""
+    async with Nodes(vault) as opened:
+        yield opened
+
+
+@pytest.fixture
+def stub():
+    """A loopback HTTP server with scripted answers."""
+    with Stub() as server:
+        yield server

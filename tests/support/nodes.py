@@ -1,0 +1,61 @@
+"""Nodes inside the test's own process."""
+
+from contextlib import AsyncExitStack
+
+from diploid_mesh import settings
+from diploid_mesh.node import open_node
+from diploid_mesh.store import history
+from diploid_mesh.turns.dispatcher import Host
+
+
+class Scripted(Host):
+    """Records each turn's message, and runs `behave(turn, message)` as the agent."""
+
+    def __init__(self, behave=None):
+        self.messages = []
+        self.behave = behave
+
+    async def run(self, turn, message):
+        self.messages.append(message)
+        return await self.behave(turn, message) if self.behave else None
+
+    @property
+    def bodies(self):
+        return [message.body for message in self.messages]
+
+
+class Nodes:
+    def __init__(self, vault):
+        self.vault = vault
+        self._stacks = {}
+
+    def settings(self, name, **values):
+        return settings.load({"agent_name": name, "vault_path": self.vault, "drain_timeout": 0.1} | values)
+
+    async def open(self, name, role="server", *, host=None, listen=False, dialer=None, **values):
+        stack = AsyncExitStack()
+        opening = open_node(self.settings(name, **values), role, create=True, dialer=dialer)
+        node = await stack.enter_async_context(opening)
+        self._stacks[node] = stack
+        node.own.register()
+        if listen:
+            await stack.enter_async_context(node.listening())
+        if host:
+            await stack.enter_async_context(node.hosting(host))
+        return node
+
+    async def close(self, node):
+        await self._stacks.pop(node).aclose()
+
+    async def __aenter__(self):
+        return self
+
+    async def __aexit__(self, *_):
+        for node in reversed(list(self._stacks)):
+            await self.close(node)
+
+
+async def stored(node, **fields):
+    """The node's messages, oldest first, that have these field values."""
+    found = await node.store.read(history.page, history.Filter(), after=0, limit=100_000)
+    return [m for m in found if all(getattr(m, name) == value for name, value in fields.items())]
