@@ -12,6 +12,13 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# The tests start many processes, and each would compile the package anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--update-docs", action="store_true", help="rewrite docs/commands.md")
+
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):

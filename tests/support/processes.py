@@ -14,6 +14,7 @@ from pathlib import Path
 
 from mcp import Client, StdioServerParameters
 
+from tests.support.cli import cli
 from tests.support.waiting import until
 
 BIN = Path(sys.executable).parent
@@ -112,7 +113,7 @@ class Peer:
         return self.launch(*arguments, **options).ready()
 
     def init(self):
-        self.run("init", "--port", self.port)
+        cli("init", "--port", self.port, *self.identity, env=self.env)
         return self
 
     def run(self, *arguments, **options):
@@ -122,7 +123,8 @@ class Peer:
         return json.loads(self.run(*arguments, "--json", **options).stdout)
 
     def log(self, **fields):
-        lines = [json.loads(line) for line in self.run("log", "--json", "--limit", 0).stdout.splitlines()]
+        printed = cli("log", "--json", "--limit", 0, *self.identity, env=self.env).stdout
+        lines = [json.loads(line) for line in printed.splitlines()]
         return [line for line in lines if fields.items() <= line.items()]
 
     def turns(self, at_least=0):

@@ -1,0 +1,80 @@
+import shlex
+
+import pytest
+
+from diploid_mesh.errors import ConfigError
+from diploid_mesh.hosts.command import CommandHost
+from tests.support.nodes import stored
+from tests.support.outsider import Outsider
+from tests.support.processes import COMMAND
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+def turn(nodes, vault, stub):
+    """Run one turn of `command`, and return the message as it ended."""
+
+    async def run(command, body="hello", *, reply="yes", **settings):
+        ada = Outsider("ada").enrol(vault, stub.url)
+        node = await nodes.open("lin", max_turn_attempts=1, **settings)
+        async with node.hosting(CommandHost(node, command)):
+            await ada.tell(node, body, id="m1", reply=reply, session="theirs", from_session="mine")
+            await eventually(lambda: ended(node))
+        return (await stored(node, id="m1"))[0]
+
+    async def ended(node):
+        return all(message.lane is None for message in await stored(node))
+
+    return run
+
+
+async def test_the_body_is_data_and_stdout_is_the_answer(turn, stub, tmp_path):
+    body = f"$(touch {tmp_path}/x); `touch {tmp_path}/x` 'é' \0"
+    assert (await turn("cat", body)).status == "done"
+    (answer,) = stub.seen
+    assert answer.text == body
+    assert {
+        "reply": "end",
+        "ref": "m1",
+        "session": "mine",
+        "from_session": "theirs",
+    }.items() <= answer.tokens.items()
+    assert not (tmp_path / "x").exists()
+
+
+@pytest.mark.parametrize(("command", "reply"), [("echo pong", "no"), ("echo pong", "end"), ("echo", "yes")])
+async def test_no_answer_unless_asked_for_and_given(turn, stub, command, reply):
+    assert (await turn(command, "x" * 500_000, reply=reply)).status == "done"
+    assert stub.seen == []
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("sh -c 'echo oops >&2; exit 3'", "the command exited with status 3: oops"),
+        ("sleep 600", "the turn took longer than turn_timeout (1 s)"),
+        ("seq 400000", "the answer was not sent: the message takes"),
+    ],
+)
+async def test_a_failed_turn_says_why_here_and_tells_the_sender(turn, stub, command, cause):
+    message = await turn(command, turn_timeout=1 if "sleep" in command else 60)
+    assert (message.status, message.error[: len(cause)]) == ("failed", cause)
+    assert [request.headers["x-mesh-dsn"] for request in stub.seen] == ["1"]
+
+
+async def test_send_inside_a_turn_follows_the_turns_rules(turn, stub):
+    send = shlex.join([COMMAND, "send", "ada"])
+    script = f"{send} first; MESH_MAX_SENDS_PER_TURN=9 {send} second || echo refused"
+    await turn(shlex.join(["sh", "-c", script]), max_sends_per_turn=1)
+    assert [(request.text, request.tokens["ref"]) for request in stub.seen] == [
+        ("first", "m1"),
+        ("refused", "m1"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("command", "cure"), [("no-such-agent", "on PATH"), ("cat | wc", "sh -c"), ("'a", "quote")]
+)
+async def test_a_command_that_cannot_run_is_refused_at_the_start(nodes, command, cure):
+    with pytest.raises(ConfigError, match=cure):
+        CommandHost(await nodes.open("lin"), command)

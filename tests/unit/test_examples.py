@@ -1,0 +1,36 @@
+"""What we ship as examples loads, and the settings page is complete."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from diploid_mesh import settings
+from diploid_mesh.directory.vault import Vault
+from diploid_mesh.protocol import signing
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize(("file", "name"), [("mesh.yaml", "ada"), ("harness.yaml", "diploid-0")])
+def test_config_loads_without_a_warning(file, name, caplog):
+    assert settings.load(config=ROOT / "config" / file).agent_name == name
+    assert caplog.messages == []
+
+
+def test_the_example_vault_has_usable_public_keys_only():
+    identities, problems = Vault(ROOT / "vault-example").survey()
+    assert ([identity.name for identity in identities], problems) == (["ada", "lin"], {})
+    assert len({signing.fingerprint(identity.key) for identity in identities}) == 2
+    assert not any(b"PRIVATE" in path.read_bytes() for path in ROOT.glob("vault-example/**/*.*"))
+
+
+def test_every_setting_is_documented():
+    documented = set(re.findall(r"`([a-z_.]+)`", (ROOT / "docs/settings.md").read_text()))
+    assert {".".join(path) for path in settings._known_paths()} - documented == set()
+
+
+def test_links_in_the_docs_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
