@@ -51,7 +51,10 @@ def _chat_map(value: object) -> object:
         value = wire.json_object(value)
     if not isinstance(value, dict):
         raise ValueError('must map names to chat ids; in the environment as JSON: {"ada": "42"}')
-    return files.section(value, "chat_map")
+    try:
+        return files.section(value, "a name")
+    except ConfigError as error:
+        raise ValueError(str(error)) from error  # So that `combine` names the source.
 
 
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 _LONGEST_REFRESH = 300.0
 _RETRY_SECONDS = 5.0
+_MAX_TTL = 10**9
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,8 @@ async def publish(
 ) -> Card:
     """Write our identity to the registry. A running peer keeps it there from then on."""
     registry = node.directory.registry
+    if ttl is not None and not 0 <= ttl <= _MAX_TTL:
+        raise MeshError(f"ttl must be 0 (no expiry) to {_MAX_TTL} seconds")
     await register(node, url=url, role=role, description=description)
     identity = node.own.identity
     if identity is None or identity.url is None:

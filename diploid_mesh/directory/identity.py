@@ -102,7 +102,7 @@ def edited(path: Path | None, changes: Mapping[str, str | None]) -> bytes:
     editor.width = 4096
     try:
         document = (editor.load(files.read_bytes(path)) if path else None) or {}
-    except YAMLError as error:
+    except (YAMLError, ValueError) as error:
         raise ConfigError(f"{path}: cannot be edited safely; correct its YAML") from error
     for field, value in changes.items():
         mapping = document

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import quote
 
 from diploid_mesh.dialer import Dialer
 from diploid_mesh.directory.own import Own
@@ -45,13 +44,20 @@ def parse_record(fields: object) -> Record:
         raise ValueError(f"{one_line(name, 128)}: {error}") from error
 
 
+def _path_of(name: str) -> str:
+    # A model may choose the name, so it must not be able to choose the path.
+    if not envelope.is_name(name):
+        raise RegistryError(f"{name[:140]!r} cannot be a name; use {envelope.VALUE_RULE}")
+    return f"/peers/{name}"
+
+
 class Registry:
     def __init__(self, url: str, settings: Settings, own: Own, dialer: Dialer) -> None:
         self.url = url.rstrip("/")
         self._pin, self._own, self._dialer = settings.registry_pin, own, dialer
 
     async def get(self, name: str) -> Record | None:
-        found = await self._call("GET", f"/peers/{quote(name)}")
+        found = await self._call("GET", _path_of(name))
         try:
             record = None if found is None else parse_record(found)
         except ValueError as error:
@@ -84,11 +90,11 @@ class Registry:
         """False if the registry has no entry for us."""
         name = self._own.name
         signed = {"action": "refresh", "name": name}
-        return await self._call("POST", f"/peers/{quote(name)}/refresh", signed=signed) is not None
+        return await self._call("POST", f"{_path_of(name)}/refresh", signed=signed) is not None
 
     async def deregister(self, name: str) -> bool:
         signed = {"action": "deregister", "name": name}
-        return await self._call("DELETE", f"/peers/{quote(name)}", signed=signed) is not None
+        return await self._call("DELETE", _path_of(name), signed=signed) is not None
 
     async def _call(
         self, method: str, path: str, *, signed: dict[str, Any] | None = None, send_body: bool = False

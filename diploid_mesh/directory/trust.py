@@ -55,7 +55,7 @@ class Directory:
     async def look_up(self, name: str) -> Record | None:
         if self._registry is None or self._settings.trust == "vault" or not envelope.is_name(name):
             return None
-        now = time.monotonic()
+        name, now = name.lower(), time.monotonic()
         self._lookups = {key: entry for key, entry in self._lookups.items() if entry[0] > now}
         if name not in self._lookups:
             if len(self._lookups) >= _MAX_LOOKUPS:

@@ -1,6 +1,7 @@
 """The folder of identities that agents on one machine share and that people edit by hand."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,7 +12,7 @@ from diploid_mesh import files
 from diploid_mesh.directory import identity
 from diploid_mesh.directory.identity import Identity
 from diploid_mesh.errors import ConfigError
-from diploid_mesh.protocol import envelope, signing
+from diploid_mesh.protocol import addresses, envelope, signing
 
 _FILE = "identity.yaml"
 
@@ -22,7 +23,7 @@ class Vault:
         self.closed_threads_path = root / "mesh" / "closed-threads.json"
         # The second is where an older README told users to put identities.
         self._folders = (root / "mesh" / "agents", root / "agents")
-        self._listings: dict[Path, tuple[files.Stamp | None, dict[str, Path]]] = {}
+        self._listings: dict[Path, tuple[files.Stamp | None, dict[str, str]]] = {}
         self._cache: dict[str, tuple[files.Stamp | None, Identity]] = {}
 
     def get(self, name: str) -> Identity | None:
@@ -62,6 +63,11 @@ class Vault:
         name = name.lower()
         if not envelope.is_name(name):
             raise ConfigError(f"{name[:140]!r} cannot be a name; use {envelope.VALUE_RULE}")
+        if url := fields.get("url"):
+            try:
+                fields["url"] = addresses.checked_url(url)
+            except ValueError as error:
+                raise ConfigError(f"{name}: url: {error}") from error
         with self._locked():
             known = self.get(name)
             changes: dict[str, str | None] = {}
@@ -98,13 +104,14 @@ class Vault:
     def closed_threads(self) -> list[str]:
         """The ids that other implementations on this vault have closed."""
         path = self.closed_threads_path
+        cause = ""
         try:
             entries = json.loads(files.read_bytes(path))
-        except (ValueError, RecursionError):
-            entries = None
+        except (ValueError, RecursionError) as error:
+            entries, cause = None, f" ({error})"
         if not isinstance(entries, list):
             raise ConfigError(
-                f"{path}: not a JSON list, so no closed thread is imported; correct or delete it"
+                f"{path}: not a JSON list{cause}, so no closed thread is imported; correct or delete it"
             )
         anchors = (entry.get("anchor_task_id") for entry in entries if isinstance(entry, dict))
         return [str(anchor) for anchor in anchors if anchor is not None and envelope.is_value(str(anchor))]
@@ -121,14 +128,17 @@ class Vault:
     def _paths(self, name: str) -> Iterator[Path]:
         if envelope.is_name(name):
             for folder in self._folders:
-                path = self._listing(folder).get(name) or folder / name / _FILE
+                path = folder / self._listing(folder).get(name, name) / _FILE
                 if files.stamp(path):
                     yield path
 
-    def _listing(self, folder: Path) -> dict[str, Path]:
-        """Identity files by lower-case name, since people also write `agents/Lin/`."""
+    def _listing(self, folder: Path) -> dict[str, str]:
+        """Folder names by their lower case, since people also write `agents/Lin/`."""
         current = files.stamp(folder)
-        if folder not in self._listings or self._listings[folder][0] != current:
-            found = {entry.name.lower(): entry / _FILE for entry in sorted(folder.glob("*"))}
-            self._listings[folder] = current, found
-        return self._listings[folder][1]
+        listing = self._listings.get(folder)  # Read once: `save` clears these from another thread.
+        if listing is None or listing[0] != current:
+            entries: list[str] = []
+            with suppress(OSError):
+                entries = os.listdir(folder)  # noqa: PTH208 - a sync lists once per peer, and Paths are slow
+            listing = self._listings[folder] = current, {entry.lower(): entry for entry in sorted(entries)}
+        return listing[1]

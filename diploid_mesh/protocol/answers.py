@@ -53,7 +53,7 @@ def read(status: int, body: bytes, retry_after: str | None, *, now: float) -> Ou
         return Outcome(
             "failed", "not-found", f"HTTP {status}; redirects are not followed, so correct its URL"
         )
-    if status == 400 and any(word in detail.lower() for word in _KEY_WORDS):
+    if status == 400 and "THREAD_CLOSED" not in detail and any(word in detail.lower() for word in _KEY_WORDS):
         return Outcome("failed", "unauthorized", detail)
     return Outcome("failed", _FINAL.get(status, "bad-request"), detail)
 
