@@ -3,6 +3,7 @@
 import logging
 from dataclasses import replace
 
+from diploid_mesh.errors import MeshError
 from diploid_mesh.protocol import dsn
 from diploid_mesh.protocol.envelope import Envelope
 from diploid_mesh.store import history, lanes, messages
@@ -54,6 +55,16 @@ def retry(tx: Tx, id: str, own_name: str) -> Message:
     if message.direction == "in":
         return messages.move(tx, message, "pending", failures=0, queued_at=tx.now)
     if message.status == "failed" and message.bounced_at:
+        if again := messages.first(
+            tx,
+            "thread = :root AND direction = 'out' AND seq > :seq AND body = :body AND status != 'failed'",
+            root=message.root,
+            seq=message.seq,
+            body=message.body,
+        ):
+            raise MeshError(
+                f"message {message.id} was already sent again as {again.id}, which is {again.status}"
+            )
         # The recipient has this id on disk and would call it a duplicate.
         copy = replace(message.envelope(own_name), id=messages.new_id())
         message = messages.add(tx, "out", copy, chat_id=message.chat_id, status="queued", parent=message)

@@ -99,14 +99,17 @@ class Store:
             self._commit(batch)
 
     def _commit(self, batch: list[_Job]) -> None:
+        in_a_job = False
         try:
             with self.database.writing() as tx:
+                in_a_job = True
                 results = [work(tx) for work, _ in batch]
+                in_a_job = False
                 for topic, follow in list(self.followers.items()):
                     if topic in tx.topics:
                         follow(tx)
         except Exception as error:
-            if len(batch) == 1 or isinstance(error, StoreError):
+            if len(batch) == 1 or not in_a_job:
                 self._loop.call_soon_threadsafe(self._fail, batch, error)
             else:
                 # One job refused. Running each alone is cheaper than a savepoint around every job.

@@ -60,6 +60,8 @@ class Workers(ABC, Generic[Job]):
                         await self._store.write(self._take_over)
                 except StoreError as error:
                     log.error("%s", error)
+                except Exception:
+                    log.exception("cannot look for work")
                 await watch.wait(_LOOK_EVERY)
 
     async def drain(self, timeout: float) -> None:
@@ -110,6 +112,14 @@ class Workers(ABC, Generic[Job]):
             log.exception("unexpected error with message %s", head.id)
             await asyncio.sleep(_LOOK_EVERY)
             settle = partial(self.interrupted, head=head, crashed=True)
+        try:
+            await self._record(head, settle)
+        except Exception:
+            log.exception("cannot record how message %s ended", head.id)
+            await asyncio.sleep(_LOOK_EVERY)
+            await self._record(head, partial(self.interrupted, head=head, crashed=True))
+
+    async def _record(self, head: Message, settle: Settle) -> None:
         while True:
             try:
                 return await self._store.write(lambda tx: settle(tx) if lanes.holds(tx, head) else None)

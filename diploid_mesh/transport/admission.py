@@ -21,12 +21,15 @@ class Duplicate:
 def admit(tx: Tx, envelope: Envelope, settings: Settings) -> Message | Duplicate | RejectedError:
     """A refusal is returned and not raised: raising would roll back the honest messages in the same batch."""
     sender = envelope.sender
-    lanes.hurry(tx, sender)
+    is_dsn = dsn.is_dsn(envelope.body)
+    named = messages.with_id(tx, sender, envelope.ref) if envelope.ref else {}
+    answered = named.get("out")
+    # Hermes sends a DSN with each 429 or 503. Were that a contact, each try would set off the next.
+    if not (is_dsn and answered and answered.status == "queued"):
+        lanes.hurry(tx, sender)
     if "in" in messages.with_id(tx, sender, envelope.id):
         return Duplicate(envelope.id)
 
-    is_dsn = dsn.is_dsn(envelope.body)
-    named = messages.with_id(tx, sender, envelope.ref) if envelope.ref else {}
     if envelope.ref and not is_dsn and threads.closes(tx, envelope.ref, named.values()):
         return RejectedError(
             400, f"THREAD_CLOSED: {envelope.ref} ended its thread; send without ref to start anew"
@@ -35,7 +38,6 @@ def admit(tx: Tx, envelope: Envelope, settings: Settings) -> Message | Duplicate
         return refusal
     rates.use(tx, f"in:{sender}", settings.rate_limit_per_minute)
 
-    answered = named.get("out")
     chat_id = chats.route(
         tx, settings, sender, session=envelope.session, asking_chat=answered.chat_id if answered else None
     )

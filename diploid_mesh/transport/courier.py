@@ -20,6 +20,7 @@ from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 from diploid_mesh.store.store import Store
 from diploid_mesh.store.workers import Settle, Workers
+from diploid_mesh.text import one_line
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +75,12 @@ class Courier(Workers[Message]):
 
     async def work(self, job: Message) -> Settle:
         started = time.time()
-        outcome = await self._attempt(job)
+        try:
+            outcome = await self._attempt(job)
+        except Exception as error:
+            # As a failed try it backs off and expires, and so cannot hold its lane for ever.
+            log.exception("unexpected error with message %s", job.id)
+            outcome = Outcome("retry", "internal-error", one_line(f"{type(error).__name__}: {error}"))
         return partial(self._settle, seq=job.seq, outcome=outcome, started=started)
 
     def interrupted(self, tx: Tx, head: Message, *, crashed: bool) -> None:
@@ -142,6 +148,8 @@ class Courier(Workers[Message]):
         first = max(self._settings.delivery_backoff, _SHORTEST_REST)
         rest = backoff.delay(failing_for, first=first, chance=random.random())
         lanes.release(tx, message, rest=rest, at_least=outcome.retry_after)
+        if (peers.totals(tx, message.peer).last_contact or 0) > started:
+            lanes.hurry(tx, message.queue)  # It wrote to us during this try, when there was no rest to cut.
         tx.announce(f"resting:{message.queue}")
         if not failing_for:
             tx.then(lambda: log.info("%s to %s stays queued: %s", message.id, message.peer, outcome.cause))

@@ -52,7 +52,11 @@ class Dispatcher(Workers[Turn]):
         try:
             async with asyncio.timeout(self._settings.turn_timeout) as limit:
                 answer = await self._host.run(job, message)
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:
+            # A host can leak a cancellation of its own. Taken for a shutdown, it would be rerun without end.
+            task = asyncio.current_task()
+            if task and task.cancelling():
+                raise asyncio.CancelledError from error
             if limit.expired():
                 cause = f"the turn took longer than turn_timeout ({self._settings.turn_timeout:g} s)"
             elif isinstance(error, TurnFailedError):
