@@ -11,7 +11,6 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import httpcore
-from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from diploid_mesh.errors import AddressBlockedError, UnreachableError
@@ -91,6 +90,8 @@ def _tls_context(pinned: bool) -> ssl.SSLContext:
 
 
 def _pin_check(pin: str) -> Callable[[str, dict[str, Any]], Awaitable[None]]:
+    from cryptography import x509  # Slow to import, and rarely needed.
+
     async def after_handshake(event: str, info: dict[str, Any]) -> None:
         if event != "connection.start_tls.complete":
             return

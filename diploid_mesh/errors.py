@@ -33,6 +33,14 @@ class TurnFailedError(MeshError):
     """The agent did not finish its turn."""
 
 
+class TurnPostponedError(MeshError):
+    """The agent cannot take a turn now. Nothing ran, so it does not count as an attempt."""
+
+    def __init__(self, reason: str, seconds: float) -> None:
+        super().__init__(reason)
+        self.seconds = seconds
+
+
 class RejectedError(MeshError):
     """A peer's request is refused; `status` is the HTTP answer."""
 

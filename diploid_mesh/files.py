@@ -82,8 +82,11 @@ def section(value: object, where: str) -> dict[str, Any]:
     return folded
 
 
-def write_atomic(path: Path, data: bytes, *, mode: int = 0o600, replace: bool = True) -> None:
-    """Put `data` at `path` whole or not at all. Without `replace`, an existing file wins."""
+def write_atomic(
+    path: Path, data: bytes, *, mode: int = 0o600, replace: bool = True, sync: bool = True
+) -> None:
+    """Put `data` at `path` whole or not at all. Without `replace`, an existing file wins.
+    Without `sync`, a power cut may undo it."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".tmp") as folder:
@@ -92,7 +95,8 @@ def write_atomic(path: Path, data: bytes, *, mode: int = 0o600, replace: bool = 
                 file.write(data)
                 file.flush()
                 os.fchmod(file.fileno(), mode)
-                os.fsync(file.fileno())
+                if sync:
+                    os.fsync(file.fileno())
             if replace:
                 draft.replace(path)
             else:
@@ -100,11 +104,12 @@ def write_atomic(path: Path, data: bytes, *, mode: int = 0o600, replace: bool = 
                     path.hardlink_to(draft)
                 except FileExistsError:
                     return
-        folder_fd = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder_fd)
-        finally:
-            os.close(folder_fd)
+        if sync:
+            folder_fd = os.open(path.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder_fd)
+            finally:
+                os.close(folder_fd)
     except OSError as error:
         raise ConfigError(
             f"{path}: cannot write it: {error.strerror}; check space and permissions"

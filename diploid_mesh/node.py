@@ -18,7 +18,7 @@ from diploid_mesh.directory.vault import Vault
 from diploid_mesh.errors import ConfigError, MeshError
 from diploid_mesh.settings import Settings
 from diploid_mesh.store import lanes, retention, schema, threads
-from diploid_mesh.store.database import Database
+from diploid_mesh.store.database import Database, Tx
 from diploid_mesh.store.sqlite import Sqlite
 from diploid_mesh.store.store import Store
 from diploid_mesh.transport.courier import Courier
@@ -46,6 +46,11 @@ class Node:
         self.receiver = Receiver(own.name, settings, self.directory, self.store)
         self._tasks: set[asyncio.Task[None]] = set()
         self._closed_threads: files.Stamp | None = None
+
+    def leads(self, tx: Tx) -> bool:
+        """Whether this is the one process, of those that stay running, that does what must be done once."""
+        living = self.store.database.living(tx)
+        return tx.owner == min((owner for owner in living if not owner.startswith("client")), default=None)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Run `work` until it ends or the node closes."""

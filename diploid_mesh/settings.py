@@ -73,6 +73,19 @@ class Section(BaseModel):
     )
 
 
+class Telegram(Section):
+    bot_token: Annotated[str, Field(pattern=r"^[\w:-]+$")] | None = Field(default=None, repr=False)
+    chat_id: ChatId | None = None
+    api_url: Url = "https://api.telegram.org"
+    inbound: bool = False
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        if bool(self.bot_token) != bool(self.chat_id):
+            raise ValueError("bot_token and chat_id go together; set both or neither")
+        return self
+
+
 class Settings(Section):
     """docs/settings.md explains each field."""
 
@@ -123,6 +136,8 @@ class Settings(Section):
     max_message_in_turn_suggestion: Count = 2
     max_sends_per_minute: Count = 20
     after_end: Annotated[Literal["block_all", "block_thread"], AnyCase] = "block_all"
+
+    telegram: Telegram = Telegram()
 
     # Read by diploid-agent, or made needless by the store. Users have them, so they stay valid.
     ingress_module: str = "diploid_mesh.ingress"
@@ -179,6 +194,10 @@ def from_harness(harness: Mapping[str, Any], source: str) -> list[Layer]:
         where = f"{source}: plugins[].config.mesh"
         plugin = files.section(entry, where)
         if is_our_module(plugin.get("module")):
+            # Users put settings here because harness.mesh did not reach the tools of diploid-mesh 0.1.
+            variables = files.section(plugin.get("mcp_server"), where).get("env")
+            if isinstance(variables, list):
+                layers[:0] = from_environment(dict(str(line).partition("=")[::2] for line in variables))
             config = files.section(plugin.get("config"), where)
             layers.append(Layer(where, files.section(config.get("mesh"), where), lenient=True))
     return layers
@@ -188,14 +207,14 @@ def is_our_module(module: object) -> bool:
     return isinstance(module, str) and module.split(".")[0] == "diploid_mesh"
 
 
-def from_environment() -> list[Layer]:
+def from_environment(environment: Mapping[str, str] = os.environ) -> list[Layer]:
     paths: dict[str, tuple[str, ...]] = {"MESH_REGISTRY_ALLOW_INSECURE": ("allow_insecure_registry",)} | {
         "MESH_" + "_".join(path).upper(): path for path in _known_paths()
     }
     return [
         Layer(variable, {path[0]: {path[1]: value} if path[1:] else value})
         for variable, path in paths.items()
-        if (value := os.environ.get(variable))
+        if (value := environment.get(variable))
     ]
 
 

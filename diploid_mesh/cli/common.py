@@ -11,8 +11,9 @@ from typing import Any
 import click
 
 from diploid_mesh import logs, settings
+from diploid_mesh.assembly import open_peer
 from diploid_mesh.errors import MeshError
-from diploid_mesh.node import open_node
+from diploid_mesh.loop_thread import new_loop
 from diploid_mesh.text import printable
 
 Body = Callable[..., Coroutine[Any, Any, None]]
@@ -40,7 +41,7 @@ def with_settings(*flags: str, quiet: bool = True) -> Callable[[Body], Callback]
                 logs.configure("warning")
                 values = settings.load(given, config)
                 logs.configure("error" if quiet and values.log_level != "debug" else values.log_level)
-                with asyncio.Runner(loop_factory=_new_loop) as runner:
+                with asyncio.Runner(loop_factory=new_loop) as runner:
                     runner.run(body(values, **options))
             except MeshError as error:
                 raise click.ClickException(printable(str(error))) from error
@@ -57,18 +58,12 @@ def with_node(*flags: str) -> Callable[[Body], Callback]:
         @with_settings(*flags)
         @functools.wraps(body)
         async def command(values: settings.Settings, **options: Any) -> None:
-            async with open_node(values) as node:
+            async with open_peer(values) as node:
                 await body(node, **options)
 
         return command
 
     return decorate
-
-
-def _new_loop() -> asyncio.AbstractEventLoop:
-    import uvloop
-
-    return uvloop.new_event_loop()
 
 
 def echo(text: str, *, err: bool = False) -> None:

@@ -9,9 +9,9 @@ from contextlib import AsyncExitStack, suppress
 import click
 
 from diploid_mesh.actions import membership
+from diploid_mesh.assembly import open_peer
 from diploid_mesh.cli.common import with_settings
 from diploid_mesh.hosts.command import CommandHost
-from diploid_mesh.node import open_node
 from diploid_mesh.settings import Settings
 from diploid_mesh.turns.outgoing import Caller
 
@@ -42,7 +42,7 @@ async def serve(settings: Settings) -> None:
     stop = stop_on_signal()
     with suppress(asyncio.CancelledError):
         async with AsyncExitStack() as stack:
-            node = await stack.enter_async_context(open_node(settings, "server", create=True))
+            node = await stack.enter_async_context(open_peer(settings, "server", create=True))
             host = CommandHost(node, settings.exec) if settings.exec else None
             url = await stack.enter_async_context(node.listening())
             if host:
@@ -62,7 +62,7 @@ async def mcp(settings: Settings, chat_id: str | None) -> None:
     """Serve the mesh tools to an MCP client over stdio."""
     from diploid_mesh.mcp import server
 
-    async with open_node(settings) as node:
+    async with open_peer(settings) as node:
         caller = Caller(turn=os.environ.get("MESH_TURN"), chat_id=chat_id, is_model=True)
         await server.build(node, caller).run_stdio_async()
 

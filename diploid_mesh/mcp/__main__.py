@@ -7,19 +7,26 @@ import sys
 from pathlib import Path
 
 from diploid_mesh import logs, settings
+from diploid_mesh.assembly import open_peer
 from diploid_mesh.errors import MeshError
+from diploid_mesh.hosts.children import HARNESS_SETTINGS
 from diploid_mesh.mcp import server
-from diploid_mesh.node import open_node
 from diploid_mesh.turns.outgoing import Caller
 
 
 async def _serve(arguments: argparse.Namespace) -> None:
-    config = os.environ.get("MESH_CONFIG")
-    values = settings.load(config=Path(config) if config else None)
+    shared = arguments.sessions_root and arguments.sessions_root / HARNESS_SETTINGS
+    if shared and shared.exists():
+        # The harness's own settings, and nothing else, so that the tools are the peer that it runs.
+        values = settings.combine(settings.from_file(shared))
+        caller = Caller(chat_id=arguments.chat_id, is_model=True, any_chat=True)
+    else:
+        config = os.environ.get("MESH_CONFIG")
+        values = settings.load(config=Path(config) if config else None)
+        caller = Caller(turn=os.environ.get("MESH_TURN"), chat_id=arguments.chat_id, is_model=True)
     if arguments.harness_url and not values.url:
         values.url = arguments.harness_url.rstrip("/") + "/mesh/receive"
-    caller = Caller(turn=os.environ.get("MESH_TURN"), chat_id=arguments.chat_id, is_model=True)
-    async with open_node(values) as node:
+    async with open_peer(values) as node:
         await server.build(node, caller).run_stdio_async()
 
 

@@ -1,6 +1,6 @@
 """Tools that send and route messages."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from mcp.server import MCPServer
@@ -18,6 +18,7 @@ from diploid_mesh.turns.outgoing import Caller, Draft
 _NumberAsText = BeforeValidator(lambda value: str(value) if type(value) is int else value)
 
 Agent = Annotated[str, Field(description="The peer's name, as mesh_list gives it.")]
+TurnToken = Annotated[str | None, Field(description="The turn token in your prompt, if it has one.")]
 Session = Annotated[str | None, Field(description="A named chat at the peer. Filled in for a reply.")]
 
 
@@ -29,6 +30,9 @@ class Mapped:
 
 
 def add(server: MCPServer, node: Node, caller: Caller) -> None:
+    def within(turn: str | None) -> Caller:
+        return replace(caller, turn=caller.turn or turn)
+
     @tool(server)
     async def mesh_send(
         agent: Agent,
@@ -48,12 +52,13 @@ def add(server: MCPServer, node: Node, caller: Caller) -> None:
         ] = None,
         session: Session = None,
         from_session: Annotated[str | None, Field(description="Your own named chat, for the answer.")] = None,
+        turn: TurnToken = None,
     ) -> SendResult:
         """Send a message to another agent, or answer one. Any answer arrives later as a new message.
         Use reply=end for a final answer, and never send mere thanks. Status `queued` means that the
         message is saved and will be retried, so do not send it again; `failed` comes with its cause."""
         draft = Draft(agent.strip(), message, action, reply, ref, session, from_session)
-        return await sending.send(node, draft, caller)
+        return await sending.send(node, draft, within(turn))
 
     @tool(server)
     async def mesh_map_session(session: str, chat_id: Annotated[str, _NumberAsText]) -> Mapped:

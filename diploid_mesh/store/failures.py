@@ -6,7 +6,7 @@ from dataclasses import replace
 from diploid_mesh.errors import MeshError
 from diploid_mesh.protocol import dsn
 from diploid_mesh.protocol.envelope import Envelope
-from diploid_mesh.store import history, lanes, messages
+from diploid_mesh.store import history, lanes, messages, notices
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 from diploid_mesh.text import one_line
@@ -20,7 +20,8 @@ def undeliverable(tx: Tx, message: Message, own_name: str, code: dsn.Code, detai
     if message.kind == "message":
         body = dsn.body(code, f"Message {message.id} did not reach {message.peer}: {detail}")
         notice = Envelope(message.peer, own_name, messages.new_id(), ref=message.id, body=body)
-        messages.add(tx, "in", notice, chat_id=message.chat_id, status="recorded", parent=message)
+        recorded = messages.add(tx, "in", notice, chat_id=message.chat_id, status="recorded", parent=message)
+        notices.post(tx, "dsn", recorded)
 
 
 def unprocessable(tx: Tx, message: Message, own_name: str, error: str) -> None:
@@ -46,6 +47,7 @@ def bounced(tx: Tx, message: Message, cause: str) -> None:
 
 def _fail(tx: Tx, message: Message, error: str) -> None:
     messages.move(tx, message, "failed", error=error)
+    notices.post(tx, "failed", message, error)
     way = "to" if message.direction == "out" else "from"
     tx.then(lambda: log.warning("message %s %s %s failed: %s", message.id, way, message.peer, error))
 

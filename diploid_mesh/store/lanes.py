@@ -80,7 +80,7 @@ def failing_for(tx: Tx, head: Message) -> float:
     return 0.0 if since is None else float(tx.now - since)
 
 
-def release(tx: Tx, head: Message, *, rest: float = 0.0, at_least: float = 0.0) -> None:
+def release(tx: Tx, head: Message, *, rest: float = 0.0, at_least: float = 0.0, failing: bool = True) -> None:
     """Let go of the lane. After a failure it `rest`s; `hurry` can shorten that down to `at_least`."""
     key = {"direction": head.direction, "name": head.queue}
     emptied = tx.run(
@@ -89,9 +89,10 @@ def release(tx: Tx, head: Message, *, rest: float = 0.0, at_least: float = 0.0) 
         **key,
     )
     if not emptied:
+        since = "coalesce(failing_since, :now)" if rest and failing else "NULL"
         tx.run(
             "UPDATE lanes SET owner = NULL, working_on = NULL, due_at = :due_at, not_before = :not_before, "
-            f"failing_since = {'coalesce(failing_since, :now)' if rest else 'NULL'} WHERE {_THIS}",
+            f"failing_since = {since} WHERE {_THIS}",
             due_at=tx.now + max(rest, at_least),
             not_before=tx.now + at_least,
             now=tx.now,
@@ -100,15 +101,16 @@ def release(tx: Tx, head: Message, *, rest: float = 0.0, at_least: float = 0.0) 
     tx.announce(head.direction)
 
 
-def hurry(tx: Tx, name: str | None = None) -> None:
-    """Cut the rest of one outgoing lane short, or of all, as far as Retry-After allows."""
+def hurry(tx: Tx, name: str | None = None, direction: Direction = "out") -> None:
+    """Cut the rest of one lane short, or of all, as far as Retry-After allows."""
     hurried = tx.run(
-        "UPDATE lanes SET due_at = not_before WHERE direction = 'out' AND due_at > not_before "
+        "UPDATE lanes SET due_at = not_before WHERE direction = :direction AND due_at > not_before "
         + ("AND name = :name" if name else ""),
+        direction=direction,
         name=name,
     )
     if hurried:
-        tx.announce("out")
+        tx.announce(direction)
 
 
 def is_resting(tx: Tx, message: Message) -> bool:

@@ -83,6 +83,23 @@ CREATE TABLE rate_uses (
     PRIMARY KEY (bucket, number)
 );
 
+-- What mirrors have yet to tell the operator. `progress` counts the pieces already told.
+CREATE TABLE subscriptions (
+    event TEXT NOT NULL,
+    subscriber TEXT NOT NULL,
+    PRIMARY KEY (event, subscriber)
+);
+CREATE TABLE notices (
+    seq {serial},
+    subscriber TEXT NOT NULL,
+    event TEXT NOT NULL,
+    message_seq BIGINT NOT NULL,
+    detail TEXT,
+    progress INTEGER NOT NULL DEFAULT 0,
+    created_at DOUBLE PRECISION NOT NULL
+);
+CREATE INDEX notices_by_subscriber ON notices (subscriber, seq);
+
 -- Small facts: mapped sessions, imported closed threads, what we have published.
 CREATE TABLE facts (
     topic TEXT NOT NULL,

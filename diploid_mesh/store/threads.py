@@ -45,6 +45,34 @@ def open_question(tx: Tx, peer: str, chat_id: str | None, *, unseen_too: bool) -
     return None
 
 
+def recent(tx: Tx, chat_id: str, *, limit: int, but: str | None = None) -> list[tuple[Message, bool]]:
+    """The last message of each of the chat's latest threads, newest first, and whether it is closed.
+    Messages that the agent has yet to see are left out, as is the one with the id `but`."""
+    rows = tx.all(
+        "SELECT seq, coalesce(thread, seq), id, status, kind FROM messages "
+        "WHERE chat_id = :chat_id ORDER BY seq DESC LIMIT :limit",
+        chat_id=chat_id,
+        limit=_LOOK_BACK,
+    )
+    latest: dict[int, int] = {}
+    for seq, root, id, status, kind in rows:
+        if kind == "message" and id != but and status in ("running", "done", "queued", "delivered", "failed"):
+            latest.setdefault(root, seq)
+    found = [messages.get(tx, seq) for seq in list(latest.values())[:limit]]
+    return [(message, is_closed(tx, message)) for message in found]
+
+
+def last_with_each_peer(tx: Tx, chat_id: str) -> list[Message]:
+    return messages.select(
+        tx,
+        "seq IN (SELECT max(seq) FROM (SELECT seq, peer, kind, status FROM messages "
+        "WHERE chat_id = :chat_id ORDER BY seq DESC LIMIT :limit) AS latest "
+        "WHERE kind = 'message' AND status != 'pruned' GROUP BY peer)",
+        chat_id=chat_id,
+        limit=_LOOK_BACK,
+    )
+
+
 def import_closed(tx: Tx, anchors: list[str]) -> None:
     for anchor in anchors:
         if facts.get(tx, "closed", anchor) is None:

@@ -42,6 +42,10 @@ def end_for(tx: Tx, message: Message) -> None:
     tx.run("UPDATE turns SET owner = NULL WHERE owner IS NOT NULL AND message_seq = :seq", seq=message.seq)
 
 
+def forget_for(tx: Tx, message: Message) -> None:
+    tx.run("DELETE FROM turns WHERE owner IS NOT NULL AND message_seq = :seq", seq=message.seq)
+
+
 def count_send(tx: Tx, turn: Turn) -> None:
     tx.run("UPDATE turns SET sends = sends + 1 WHERE token = :token", token=turn.token)
 
@@ -56,5 +60,6 @@ def get(tx: Tx, token: str) -> Turn | None:
 
 
 def running(tx: Tx, living: set[str]) -> list[Turn]:
-    rows = tx.all("SELECT token, owner FROM turns WHERE owner IS NOT NULL")
-    return [turn for token, owner in rows if owner in living and (turn := get(tx, token))]
+    """Oldest first."""
+    rows = sorted(map(tuple, tx.all("SELECT started_at, token, owner FROM turns WHERE owner > ''")))
+    return [turn for _, token, owner in rows if owner in living and (turn := get(tx, token))]

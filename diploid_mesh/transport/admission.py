@@ -6,7 +6,7 @@ from diploid_mesh.errors import RejectedError
 from diploid_mesh.protocol import dsn
 from diploid_mesh.protocol.envelope import Envelope
 from diploid_mesh.settings import Settings
-from diploid_mesh.store import chats, failures, lanes, messages, peers, rates, threads
+from diploid_mesh.store import chats, failures, lanes, messages, notices, peers, rates, threads
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 
@@ -46,9 +46,11 @@ def admit(tx: Tx, envelope: Envelope, settings: Settings) -> Message | Duplicate
         if cause := dsn.final_failure(envelope.body):
             failures.bounced(tx, answered, cause)
     status: messages.Status = "recorded" if is_dsn else "pending"
-    return messages.add(
+    message = messages.add(
         tx, "in", envelope, chat_id=chat_id, status=status, parent=answered or named.get("in")
     )
+    notices.post(tx, "dsn" if is_dsn else "received", message)
+    return message
 
 
 def _over_limit(tx: Tx, envelope: Envelope, settings: Settings) -> RejectedError | None:

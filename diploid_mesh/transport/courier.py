@@ -15,7 +15,7 @@ from diploid_mesh.errors import AddressBlockedError, ConfigError, UnreachableErr
 from diploid_mesh.protocol import answers, backoff, wire
 from diploid_mesh.protocol.answers import Outcome
 from diploid_mesh.settings import Settings
-from diploid_mesh.store import failures, lanes, messages, peers
+from diploid_mesh.store import failures, lanes, messages, notices, peers
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 from diploid_mesh.store.store import Store
@@ -162,6 +162,7 @@ class Courier(Workers[Message]):
         if message.bounced_at and not (fresh and message.bounced_at < started):
             failures.bounced(tx, delivered, message.error or "the recipient gave it up")
         else:
+            notices.post(tx, "delivered", delivered)
             tx.then(lambda: log.info("delivered %s to %s", message.id, message.peer))
 
     def _out_of_tries(self, message: Message, now: float) -> bool:

@@ -26,7 +26,7 @@ async def listening(own: Own, settings: Settings, receive: Receive) -> AsyncIter
     app.router.routes += Endpoint(receive).router({*wire.ROUTES, f"/mesh/{settings.route}"}).routes
     with _bind(own, settings) as listener:
         async with server.serving(app, listener, tls_cert=settings.tls_cert, tls_key=settings.tls_key):
-            url = _url(own, settings, listener.getsockname()[1])
+            url = advertised_url(own, settings, listener.getsockname()[1])
             own.register(url=url)
             yield url
 
@@ -34,11 +34,11 @@ async def listening(own: Own, settings: Settings, receive: Receive) -> AsyncIter
 def reserve_url(own: Own, settings: Settings) -> str:
     """The URL that a later `serve` will listen at."""
     if settings.url or settings.port:
-        return _url(own, settings, settings.port or 0)
+        return advertised_url(own, settings, settings.port or 0)
     if own.url:
         return own.url
     with server.bind(settings.host, 0) as listener:
-        return _url(own, settings, listener.getsockname()[1])
+        return advertised_url(own, settings, listener.getsockname()[1])
 
 
 def _bind(own: Own, settings: Settings) -> socket.socket:
@@ -60,7 +60,7 @@ def _bind(own: Own, settings: Settings) -> socket.socket:
         return server.bind(settings.host, 0)
 
 
-def _url(own: Own, settings: Settings, port: int) -> str:
+def advertised_url(own: Own, settings: Settings, port: int) -> str:
     if settings.url:
         return (
             settings.url

@@ -6,7 +6,7 @@ import random
 from abc import ABC, abstractmethod
 from functools import partial
 
-from diploid_mesh.errors import SendRefusedError, TurnFailedError
+from diploid_mesh.errors import SendRefusedError, TurnFailedError, TurnPostponedError
 from diploid_mesh.protocol import backoff
 from diploid_mesh.settings import Settings
 from diploid_mesh.store import failures, lanes, messages, turns
@@ -52,6 +52,8 @@ class Dispatcher(Workers[Turn]):
         try:
             async with asyncio.timeout(self._settings.turn_timeout) as limit:
                 answer = await self._host.run(job, message)
+        except TurnPostponedError as reason:
+            return partial(self._postponed, head=message, reason=reason)
         except (Exception, asyncio.CancelledError) as error:
             # A host can leak a cancellation of its own. Taken for a shutdown, it would be rerun without end.
             task = asyncio.current_task()
@@ -78,6 +80,13 @@ class Dispatcher(Workers[Turn]):
     def _end(self, tx: Tx, head: Message) -> Message:
         turns.end_for(tx, head)
         return messages.get(tx, head.seq)
+
+    def _postponed(self, tx: Tx, head: Message, reason: TurnPostponedError) -> None:
+        turns.forget_for(tx, head)
+        messages.move(
+            tx, messages.get(tx, head.seq), "pending", attempts=head.attempts - 1, error=str(reason)
+        )
+        lanes.release(tx, head, rest=reason.seconds, failing=False)
 
     def _done(self, tx: Tx, head: Message, answer: str | None) -> None:
         message = self._end(tx, head)

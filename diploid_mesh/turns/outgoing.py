@@ -55,6 +55,8 @@ class Caller:
     chat_id: str | None = None
     #: A model's tool call: rate-limited outside a turn, and given a `ref` if it names none.
     is_model: bool = False
+    #: One tool process serves all of a harness's chats, so the call belongs to whichever turn is running.
+    any_chat: bool = False
 
 
 class Queued(NamedTuple):
@@ -73,7 +75,7 @@ class Outgoing:
         self._name, self._settings, self._living = own_name, settings, living
 
     def queue(self, tx: Tx, draft: Draft, caller: Caller) -> Queued:
-        turn = self._turn(tx, caller)
+        turn = self._turn(tx, caller, draft)
         self._charge(tx, turn, caller, draft.peer)
         if draft.ref:
             parent = self._named(tx, draft.peer, draft.ref)
@@ -87,7 +89,7 @@ class Outgoing:
         """A host's own answer. There is at most one and it ends the thread, so the cap does not apply."""
         self._add(tx, Draft(question.peer, text, "info", "end"), question, question.chat_id)
 
-    def _turn(self, tx: Tx, caller: Caller) -> Turn | None:
+    def _turn(self, tx: Tx, caller: Caller, draft: Draft) -> Turn | None:
         if caller.turn:
             turn = turns.get(tx, caller.turn) if envelope.is_value(caller.turn) else None
             if turn is None:
@@ -95,9 +97,20 @@ class Outgoing:
                     f"{self._name} knows no turn {caller.turn[:40]!r}; pass this turn's token"
                 )
             return turn
-        if caller.chat_id:
-            return next((t for t in turns.running(tx, self._living(tx)) if t.chat_id == caller.chat_id), None)
-        return None
+        if not (caller.chat_id or caller.any_chat):
+            return None
+        running = [
+            turn for turn in turns.running(tx, self._living(tx)) if caller.chat_id in (None, turn.chat_id)
+        ]
+        if len({turn.chat_id for turn in running}) <= 1:
+            return running[0] if running else None
+        # Without its token, a reply still shows which turn it is from.
+        woken = [turn for turn in running if turn.message and turn.message.peer == draft.peer]
+        if len(woken) == 1:
+            return woken[0]
+        raise SendRefusedError(
+            "Several turns are running. Call again with `turn`, the token in this turn's prompt."
+        )
 
     def _charge(self, tx: Tx, turn: Turn | None, caller: Caller, recipient: str) -> None:
         if turn:

@@ -1,0 +1,1 @@
+"""Shows the operator what the agent says on the mesh."""

@@ -1,0 +1,53 @@
+"""Hands notices to a mirror, in order, and words them the same for every mirror."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import NamedTuple
+
+from diploid_mesh.node import Node
+from diploid_mesh.store import notices
+from diploid_mesh.store.database import Tx
+from diploid_mesh.store.notices import Event, Notice
+
+
+class Line(NamedTuple):
+    """The fields are the arguments of diploid-agent's `float_mesh_to_telegram`."""
+
+    sender: str
+    recipient: str
+    body: str
+    action: str
+    reply: str
+    msg_id: str
+
+    def __str__(self) -> str:
+        return (
+            f"System: [mesh] {self.sender} → {self.recipient}: {self.body} "
+            f"(action={self.action}) (reply={self.reply}) (id={self.msg_id})"
+        )
+
+
+def line(notice: Notice, own_name: str) -> Line:
+    envelope = notice.message.envelope(own_name)
+    body = f"[{notice.event.upper()}: {notice.detail}] {envelope.body}" if notice.detail else envelope.body
+    return Line(envelope.sender, envelope.recipient, body, envelope.action, envelope.reply, envelope.id)
+
+
+async def follow(
+    node: Node, subscriber: str, events: Iterable[Event], tell: Callable[[Notice], Awaitable[None]]
+) -> None:
+    """Subscribe, and from now on `tell` each notice. One that raises is told again."""
+
+    def next_for_us(tx: Tx) -> Notice | None:
+        notice = notices.oldest(tx, subscriber)
+        return notice if notice and node.leads(tx) else None
+
+    async def pump() -> None:
+        with node.store.watch(notices.POSTED) as watch:
+            while True:
+                while notice := await node.store.read(next_for_us):
+                    await tell(notice)
+                    await node.store.write(notices.finish, notice)
+                await watch.wait(5)
+
+    await node.store.write(notices.subscribe, subscriber, events)
+    node.every(2, pump)

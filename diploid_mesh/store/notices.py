@@ -1,0 +1,61 @@
+"""Events for the operator's mirrors. They are stored with the change that causes them, by whichever
+process makes it, so that each is told once and a slow mirror holds nothing up."""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from diploid_mesh.store import messages
+from diploid_mesh.store.database import Tx
+from diploid_mesh.store.messages import Message
+
+Event = Literal["delivered", "failed", "received", "dsn"]
+
+POSTED = "notices"
+
+
+class Notice(NamedTuple):
+    seq: int
+    event: Event
+    message: Message
+    detail: str | None
+    progress: int
+
+
+def subscribe(tx: Tx, subscriber: str, events: Iterable[Event]) -> None:
+    tx.run("DELETE FROM subscriptions WHERE subscriber = :subscriber", subscriber=subscriber)
+    for event in events:
+        tx.run("INSERT INTO subscriptions VALUES (:event, :subscriber)", event=event, subscriber=subscriber)
+
+
+def post(tx: Tx, event: Event, message: Message, detail: str | None = None) -> None:
+    if message.kind != "message" and event != "dsn":
+        return
+    for (subscriber,) in tx.all("SELECT subscriber FROM subscriptions WHERE event = :event", event=event):
+        tx.run(
+            "INSERT INTO notices (subscriber, event, message_seq, detail, created_at) "
+            "VALUES (:subscriber, :event, :seq, :detail, :now)",
+            subscriber=subscriber,
+            event=event,
+            seq=message.seq,
+            detail=detail,
+            now=tx.now,
+        )
+        tx.announce(POSTED)
+
+
+def oldest(tx: Tx, subscriber: str) -> Notice | None:
+    row = tx.one(
+        "SELECT notices.seq, event, message_seq, detail, progress FROM notices "
+        "JOIN messages ON messages.seq = message_seq "
+        "WHERE subscriber = :subscriber ORDER BY notices.seq LIMIT 1",
+        subscriber=subscriber,
+    )
+    return None if row is None else Notice(row[0], row[1], messages.get(tx, row[2]), row[3], row[4])
+
+
+def advance(tx: Tx, notice: Notice, progress: int) -> None:
+    tx.run("UPDATE notices SET progress = :progress WHERE seq = :seq", seq=notice.seq, progress=progress)
+
+
+def finish(tx: Tx, notice: Notice) -> None:
+    tx.run("DELETE FROM notices WHERE seq = :seq", seq=notice.seq)
