@@ -55,6 +55,9 @@ def read(status: int, body: bytes, retry_after: str | None, *, now: float) -> Ou
         )
     if status == 400 and "THREAD_CLOSED" not in detail and any(word in detail.lower() for word in _KEY_WORDS):
         return Outcome("failed", "unauthorized", detail)
+    if status == 401 and words == ["unauthorized"]:
+        # All that Hermes says, for either cause.
+        detail += "; it lacks our key, or its clock and our timestamp disagree"
     return Outcome("failed", _FINAL.get(status, "bad-request"), detail)
 
 
