@@ -159,6 +159,8 @@ class Dialer:
             raise UnreachableError(f"{_authority(url)} gave no answer within {timeout:g} s") from error
         except _NETWORK_ERRORS as error:
             cause = one_line(str(error)) or "the connection was closed"
+            if "CERTIFICATE_VERIFY_FAILED" in cause:
+                cause += "; if a private authority signed it, name that in SSL_CERT_FILE"
             raise UnreachableError(f"cannot reach {_authority(url)}: {cause}") from error
         fields = {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in response.headers}
         return Response(response.status, fields, bytes(data[:max_reply]))

@@ -47,6 +47,10 @@ class Node:
         self._tasks: set[asyncio.Task[None]] = set()
         self._closed_threads: files.Stamp | None = None
 
+    async def is_served(self) -> bool:
+        """Whether some process on this store receives and retries."""
+        return await self.store.roles() != {"client"}
+
     def leads(self, tx: Tx) -> bool:
         """Whether this is the one process, of those that stay running, that does what must be done once."""
         living = self.store.database.living(tx)

@@ -73,7 +73,13 @@ def _peer(identity: Identity, totals: Totals) -> Peer:
 
 
 async def health(node: Node) -> list[Check]:
-    probes = {"key": _key, "store": _store, "backlog": _backlog, "registry": _registry}
+    probes = {
+        "key": _key,
+        "store": _store,
+        "receiving": _receiving,
+        "backlog": _backlog,
+        "registry": _registry,
+    }
     return [await check(name, partial(probe, node)) for name, probe in probes.items()]
 
 
@@ -97,6 +103,12 @@ async def _key(node: Node) -> str:
 async def _store(node: Node) -> str:
     await node.store.write(lambda tx: facts.put(tx, "health", "checked_at", str(tx.now)))
     return f"{node.store.database.label} is writable"
+
+
+async def _receiving(node: Node) -> str:
+    if not await node.is_served():
+        raise MeshError(f"no running peer receives or retries; start `diploid-mesh serve --name {node.name}`")
+    return "a peer is running"
 
 
 async def _backlog(node: Node) -> str:

@@ -61,7 +61,7 @@ async def _report(node: Node, message: Message, advice: str | None) -> SendResul
     notes = [advice] if advice else []
     try:
         message = await node.courier.outcome(message)
-        if message.status == "queued" and await node.store.roles() == {"client"}:
+        if message.status == "queued" and not await node.is_served():
             notes.append(f"No running peer will retry it; start `diploid-mesh serve --name {node.name}`.")
     except StoreError as error:
         # It is queued. An error here would make the caller send it twice.

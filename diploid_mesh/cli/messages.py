@@ -1,6 +1,5 @@
 """Commands that send messages and say what became of them."""
 
-import os
 import sys
 import time
 from typing import get_args
@@ -10,6 +9,7 @@ import click
 from diploid_mesh.actions import reading, sending
 from diploid_mesh.actions.sending import SendResult
 from diploid_mesh.cli.common import echo, echo_json, json_option, with_node
+from diploid_mesh.hosts.children import inherited_turn
 from diploid_mesh.node import Node
 from diploid_mesh.protocol.envelope import Action, Reply
 from diploid_mesh.protocol.wire import MAX_REQUEST_BYTES
@@ -54,7 +54,7 @@ async def send(
             raise click.ClickException(
                 "stdin is not UTF-8 text of at most 1 MiB; convert or shorten it"
             ) from error
-    caller = Caller(turn=os.environ.get("MESH_TURN"))
+    caller = Caller(turn=inherited_turn(node.name))
     result = await sending.send(node, Draft(peer, text, action, reply, ref, session, from_session), caller)
     # In a turn, stdout is the agent's answer, and our report must not become part of it.
     _report(result, as_json, err=bool(caller.turn))

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import signal
 from contextlib import AsyncExitStack, suppress
 
@@ -11,6 +10,7 @@ import click
 from diploid_mesh.actions import membership
 from diploid_mesh.assembly import open_peer
 from diploid_mesh.cli.common import with_settings
+from diploid_mesh.hosts.children import inherited_turn
 from diploid_mesh.hosts.command import CommandHost
 from diploid_mesh.settings import Settings
 from diploid_mesh.turns.outgoing import Caller
@@ -63,7 +63,7 @@ async def mcp(settings: Settings, chat_id: str | None) -> None:
     from diploid_mesh.mcp import server
 
     async with open_peer(settings) as node:
-        caller = Caller(turn=os.environ.get("MESH_TURN"), chat_id=chat_id, is_model=True)
+        caller = Caller(turn=inherited_turn(node.name), chat_id=chat_id, is_model=True)
         await server.build(node, caller).run_stdio_async()
 
 

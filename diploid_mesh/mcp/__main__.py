@@ -9,24 +9,24 @@ from pathlib import Path
 from diploid_mesh import logs, settings
 from diploid_mesh.assembly import open_peer
 from diploid_mesh.errors import MeshError
-from diploid_mesh.hosts.children import HARNESS_SETTINGS
+from diploid_mesh.hosts.children import HARNESS_SETTINGS, inherited_turn
 from diploid_mesh.mcp import server
 from diploid_mesh.turns.outgoing import Caller
 
 
 async def _serve(arguments: argparse.Namespace) -> None:
     shared = arguments.sessions_root and arguments.sessions_root / HARNESS_SETTINGS
-    if shared and shared.exists():
+    in_harness = bool(shared and shared.exists())
+    if in_harness:
         # The harness's own settings, and nothing else, so that the tools are the peer that it runs.
         values = settings.combine(settings.from_file(shared))
-        caller = Caller(chat_id=arguments.chat_id, is_model=True, any_chat=True)
     else:
         config = os.environ.get("MESH_CONFIG")
         values = settings.load(config=Path(config) if config else None)
-        caller = Caller(turn=os.environ.get("MESH_TURN"), chat_id=arguments.chat_id, is_model=True)
     if arguments.harness_url and not values.url:
         values.url = arguments.harness_url.rstrip("/") + "/mesh/receive"
     async with open_peer(values) as node:
+        caller = Caller(inherited_turn(node.name), arguments.chat_id, is_model=True, any_chat=in_harness)
         await server.build(node, caller).run_stdio_async()
 
 

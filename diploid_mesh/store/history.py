@@ -24,19 +24,23 @@ class Filter:
     thread: str | None = None
 
 
+def whole_id(tx: Tx, id: str) -> str:
+    """The one stored id that starts with `id`, as the log abbreviates them; otherwise `id` itself."""
+    if len(id) < _SHORTEST_PREFIX:
+        return id
+    found = tx.all(
+        "SELECT DISTINCT id FROM messages WHERE id >= :id AND id < :end LIMIT 2", id=id, end=id + "~"
+    )
+    return str(found[0][0]) if len(found) == 1 else id
+
+
 def named(tx: Tx, id: str) -> list[Message]:
-    """The messages with this id or, failing that, with the one id that starts so. Newest first."""
-    found: list[Message] = []
-    if envelope.is_value(id):
-        found = messages.select(tx, f"id = :id AND {VISIBLE} LIMIT 100", id=id)
-        if not found and len(id) >= _SHORTEST_PREFIX:
-            found = messages.select(
-                tx, f"id > :id AND id < :end AND {VISIBLE} LIMIT 100", id=id, end=id + "~"
-            )
+    """The messages with this id, newest first. Peers pick their own ids, so there can be several."""
+    found = envelope.is_value(id) and messages.select(
+        tx, f"id = :id AND {VISIBLE} LIMIT 100", id=whole_id(tx, id)
+    )
     if not found:
-        raise MeshError(f"no message has the id {id[:128]!r}; `diploid-mesh log` lists them")
-    if len({message.id for message in found}) > 1:
-        raise MeshError(f"several ids start with {id}; give more of it")
+        raise MeshError(f"no one message has the id {id[:128]!r}; `diploid-mesh log --json` gives whole ids")
     return sorted(found, reverse=True)
 
 

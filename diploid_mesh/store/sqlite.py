@@ -56,9 +56,11 @@ class Sqlite(Database):
         try:
             yield
         except (sqlite3.Error, OSError) as error:
-            raise StoreError(
-                f"{self.path}: {error}; check disk space, permissions and other users of it"
-            ) from error
+            damaged = type(error) is sqlite3.DatabaseError  # Its subclasses are the passing faults.
+            cure = (
+                "restore a backup, or move it away" if damaged else "check disk space, permissions and locks"
+            )
+            raise StoreError(f"{self.path}: {error}; {cure}") from error
 
     @contextmanager
     def writing(self) -> Iterator[Tx]:

@@ -44,6 +44,7 @@ class Courier(Workers[Message]):
         super().__init__(store, "out", MAX_PARALLEL_PEERS)
         self._own, self._settings, self._directory, self._dialer = own, settings, directory, dialer
         self._resident = resident
+        self._started = time.time()
         self._attended: list[str] = []
 
     def among(self) -> Collection[str] | None:
@@ -168,7 +169,9 @@ class Courier(Workers[Message]):
     def _out_of_tries(self, message: Message, now: float) -> bool:
         if not self._settings.outbox_enabled:
             return message.failures >= self._settings.delivery_retries
-        return now - message.queued_at >= self._settings.outbox_max_hours * 3600
+        lifetime = self._settings.outbox_max_hours * 3600
+        # After a long stop of our own, the recipient gets a moment to come up too.
+        return now - message.queued_at >= lifetime and now - self._started >= min(lifetime, backoff.MAX_DELAY)
 
 
 def _standing(tx: Tx, message: Message) -> tuple[Message, bool]:

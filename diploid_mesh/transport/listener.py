@@ -27,6 +27,10 @@ async def listening(own: Own, settings: Settings, receive: Receive) -> AsyncIter
     with _bind(own, settings) as listener:
         async with server.serving(app, listener, tls_cert=settings.tls_cert, tls_key=settings.tls_key):
             url = advertised_url(own, settings, listener.getsockname()[1])
+            if own.url not in (None, url):
+                log.warning(
+                    "our URL was %s and is now %s; peers on another vault need the new one", own.url, url
+                )
             own.register(url=url)
             yield url
 
@@ -56,7 +60,6 @@ def _bind(own: Own, settings: Settings) -> socket.socket:
     except server.PortTakenError:
         if settings.url or not addresses.is_loopback(addresses.host_of(url)):
             raise
-        log.warning("port %d is taken, so we move; peers on another vault need our new URL", port)
         return server.bind(settings.host, 0)
 
 

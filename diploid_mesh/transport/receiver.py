@@ -58,7 +58,7 @@ class Receiver:
 
     async def _authenticate(self, request: wire.Request) -> None:
         name = request.signer
-        unknown = f"unknown sender {name}; add its public key here with `diploid-mesh peers add`"
+        unknown = f"unknown sender {name}; {self._name}'s operator must add it with `diploid-mesh peers add`"
         try:
             if known := self._directory.vault.get(name):
                 request.verify(known.key)

@@ -12,6 +12,8 @@ from starlette.types import ASGIApp
 
 from diploid_mesh.errors import ConfigError
 
+_CLOSE_SECONDS = 1.0
+
 
 class PortTakenError(ConfigError):
     pass
@@ -46,7 +48,6 @@ async def serving(
         proxy_headers=False,
         ws="none",
         lifespan="off",
-        timeout_graceful_shutdown=5,
         ssl_certfile=tls_cert,
         ssl_keyfile=tls_key,
     )
@@ -65,4 +66,9 @@ async def serving(
         yield
     finally:
         server.should_exit = True
-        await task
+        # An idle TLS connection, or a client that stalls, would otherwise hold the shutdown up.
+        while not (await asyncio.wait([task], timeout=_CLOSE_SECONDS))[0]:
+            server.force_exit = True
+            for connection in list(server.server_state.connections):
+                connection.transport.abort()
+        task.result()

@@ -9,7 +9,7 @@ from diploid_mesh.errors import SendRefusedError
 from diploid_mesh.protocol import dsn, envelope, turn_rules, wire
 from diploid_mesh.protocol.envelope import Action, Envelope, Reply
 from diploid_mesh.settings import Settings
-from diploid_mesh.store import chats, lanes, messages, rates, threads, turns
+from diploid_mesh.store import chats, history, lanes, messages, rates, threads, turns
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 from diploid_mesh.store.turns import Turn
@@ -127,7 +127,7 @@ class Outgoing:
             rates.use(tx, "sends", limit)
 
     def _named(self, tx: Tx, peer: str, ref: str) -> Message | None:
-        named = messages.with_id(tx, peer, ref)
+        named = messages.with_id(tx, peer, ref) or messages.with_id(tx, peer, history.whole_id(tx, ref))
         if threads.closes(tx, ref, named.values()):
             raise SendRefusedError(
                 f"THREAD_CLOSED: {ref} ended its thread; send without ref to start a new one"
@@ -150,7 +150,7 @@ class Outgoing:
             id=messages.new_id(),
             action=draft.action,
             reply=draft.reply,
-            ref=draft.ref or (parent.id if parent else None),
+            ref=parent.id if parent else draft.ref or None,
             session=draft.session or (question.from_session if question else None),
             from_session=draft.from_session or (question.session if question else None),
             body=encodable(draft.body),

@@ -26,7 +26,7 @@ def test_ping_and_pong_between_two_harnesses_with_the_float(fleet):
 
     ada.chat("100", "and now?")
     asking, woken, later = (event["prompt"] for event in ada.agent.events("prompt"))
-    assert woken.startswith(RULE) and "Do not answer." in woken and woken.count("pong") == 1
+    assert woken.startswith(RULE) and "Do not answer." in woken and woken.count("\npong") == 1
     assert RULE not in asking + later
     assert "## Recent mesh\n- lin: closed" in later
     state = ada.state("100")

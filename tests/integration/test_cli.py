@@ -103,3 +103,12 @@ def test_a_wrong_setting_is_one_line(tmp_path):
         f"Error: {tmp_path}/mesh.yaml: max_sends_per_tunr: no such setting; "
         "did you mean max_sends_per_turn?\n"
     )
+
+
+async def test_a_ref_may_be_as_short_as_the_log_prints_it(nodes, vault, stub):
+    node, lin = await nodes.open("ada"), Outsider("lin").enrol(vault, stub.url)
+    await lin.tell(node, id="aaaaaaaa-open")
+    await lin.tell(node, id="bbbbbbbb-closed", reply="end")
+    cli("send", "lin", "yes", "--ref", "aaaaaaaa")
+    assert "THREAD_CLOSED" in cli("send", "lin", "no", "--ref", "bbbbbbbb", status=1).stderr
+    assert [request.tokens["ref"] for request in stub.seen] == ["aaaaaaaa-open"]

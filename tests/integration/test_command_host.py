@@ -64,7 +64,7 @@ async def test_a_failed_turn_says_why_here_and_tells_the_sender(turn, stub, comm
 
 async def test_send_inside_a_turn_follows_the_turns_rules(turn, stub):
     send = shlex.join([COMMAND, "send", "ada"])
-    script = f"{send} first; MESH_MAX_SENDS_PER_TURN=9 {send} second || echo refused"
+    script = f"{send} first; env -u MESH_TURN MESH_MAX_SENDS_PER_TURN=9 {send} second || echo refused"
     await turn(shlex.join(["sh", "-c", script]), max_sends_per_turn=1)
     assert [(request.text, request.tokens["ref"]) for request in stub.seen] == [
         ("first", "m1"),

@@ -137,13 +137,15 @@ async def test_a_dsn_that_overtakes_the_acceptance_counts(lin, ada, stub, gate):
 async def test_a_message_expires_after_72_hours(lin, ada, stub):
     stub.default = BUSY
     sent = await send(lin)
-    for hours, status in ((71.9, "queued"), (0.1, "failed")):
+    for hours, status in ((71.9, "queued"), (0.1, "queued"), (0, "failed")):
+        if not hours:  # Nothing expires in the first minutes after our own start.
+            lin.courier._started -= 300
         await lin.store.write(
             lambda tx, s: tx.run("UPDATE messages SET queued_at = queued_at - :s", s=s), hours * 3600
         )
         result = await sending.retry(lin, sent.id)
         assert result.status == status
-    assert result.error == "busy: HTTP 503 later (gave up after 3 tries)"
+    assert result.error == "busy: HTTP 503 later (gave up after 4 tries)"
     assert (await sending.retry(lin, sent.id)).status == "queued"  # With 72 new hours.
 
 
@@ -175,7 +177,7 @@ async def test_a_final_failure_is_a_dsn_in_the_sending_chat_and_can_be_retried(l
     assert (again.id, again.status) == (sent.id, "delivered")
     with pytest.raises(MeshError, match="is delivered; this needs one that is failed or queued"):
         await sending.retry(lin, sent.id)
-    with pytest.raises(MeshError, match="no message has the id"):
+    with pytest.raises(MeshError, match="no one message has the id"):
         await sending.retry(lin, "nothing")
 
 

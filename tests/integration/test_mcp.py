@@ -70,12 +70,17 @@ async def test_health_names_what_is_wrong(nodes, vault):
     assert (await call(await nodes.open("bob"), "mesh_health"))["ok"] is True
     dead = f"http://127.0.0.1:{free_port()}"
     Outsider("lin").enrol(vault, dead)
-    ada = await nodes.open("ada", registry_url=dead)
+    ada = await nodes.open("ada", "client", registry_url=dead)
     await call(ada, "mesh_send", agent="lin", message="hi")
     ada.own.key_path.write_text("garbage")
     health = await call(ada, "mesh_health")
     assert health["ok"] is False
-    assert [check["name"] for check in health["checks"] if not check["ok"]] == ["key", "backlog", "registry"]
+    assert [check["name"] for check in health["checks"] if not check["ok"]] == [
+        "key",
+        "receiving",
+        "backlog",
+        "registry",
+    ]
 
 
 async def test_registry_tools_against_the_real_registry(nodes, fleet, vault):

@@ -1,6 +1,6 @@
 """A scripted ACP agent that stands in for a model and calls the real MCP server: `acp_agent.py RECORD`.
 
-It appends what it sees and does to RECORD. To `ping` it sends `pong`. To `run:` and a JSON list, it does each:
+It appends what it sees and does to RECORD. To `ping` it sends `pong`. To `run:` and a JSON list:
 
     {"tool": NAME, ...arguments}   call a tool; "$answer" is the last mesh_ask's answer, "$turn" the token
     {"wait": PATH}                 wait until PATH exists

@@ -41,7 +41,7 @@ class AgentRecord:
 
 
 class Harness(Peer):
-    """Configured as users have it. `mesh` adds to harness.mesh, `plugin` to the plugin's entry (None drops a key)."""
+    """Configured as users have it. `mesh` adds to harness.mesh, `plugin` to its entry; None drops a key."""
 
     def __init__(
         self, fleet, name, *, vault=None, mesh=None, plugin=None, engine=None, python=sys.executable
