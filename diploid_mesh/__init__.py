@@ -1,17 +1,33 @@
 """Make an AI agent a peer on a signed mesh."""
 
-from typing import Any
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from diploid_mesh.errors import MeshError
 
+if TYPE_CHECKING:
+    from diploid_mesh.actions.asking import AskResult
+    from diploid_mesh.actions.sending import SendResult
+    from diploid_mesh.api import MeshNode
+    from diploid_mesh.blocking import BlockingMeshNode
+    from diploid_mesh.hosts.function import Message
+
 __version__ = "0.2.0"
-__all__ = ["MeshError"]
+__all__ = ["AskResult", "BlockingMeshNode", "MeshError", "MeshNode", "Message", "SendResult"]
+
+# Imported on first use, so that commands start quickly. diploid-agent looks for `Plugin` here; it is
+# not in __all__, which must import without diploid-agent.
+_HOMES = {
+    "AskResult": "actions.asking",
+    "BlockingMeshNode": "blocking",
+    "MeshNode": "api",
+    "Message": "hosts.function",
+    "Plugin": "hosts.diploid.plugin",
+    "SendResult": "actions.sending",
+}
 
 
 def __getattr__(name: str) -> Any:
-    # diploid-agent looks for `Plugin` here. It is not in __all__, which must import without diploid-agent.
-    if name == "Plugin":
-        from diploid_mesh.hosts.diploid.plugin import Plugin
-
-        return Plugin
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,9 +1,10 @@
 """A node with the optional parts that its settings switch on."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
-from diploid_mesh.mirror import telegram
+from diploid_mesh import duty
+from diploid_mesh.mirror import log, telegram
 from diploid_mesh.node import Node, Role, open_node
 from diploid_mesh.settings import Settings
 
@@ -12,7 +13,10 @@ from diploid_mesh.settings import Settings
 async def open_peer(
     settings: Settings, role: Role = "client", *, create: bool = False
 ) -> AsyncIterator[Node]:
-    async with open_node(settings, role, create=create) as node:
+    async with open_node(settings, role, create=create) as node, AsyncExitStack() as stack:
         if role != "client":
+            await log.plug_in(node)
             await telegram.plug_in(node)
+        if role == "standby":
+            await stack.enter_async_context(duty.standing_by(node))
         yield node

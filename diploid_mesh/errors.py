@@ -13,6 +13,14 @@ class SendRefusedError(MeshError):
     """A message was not queued, and used up nothing."""
 
 
+class HopLimitError(SendRefusedError):
+    """Refused because of the hop count of the stored message `message_seq`."""
+
+    def __init__(self, reason: str, message_seq: int) -> None:
+        super().__init__(reason)
+        self.message_seq = message_seq
+
+
 class StoreError(MeshError):
     """The database cannot be used right now."""
 

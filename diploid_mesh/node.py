@@ -17,7 +17,7 @@ from diploid_mesh.directory.trust import Directory
 from diploid_mesh.directory.vault import Vault
 from diploid_mesh.errors import ConfigError, MeshError
 from diploid_mesh.settings import Settings
-from diploid_mesh.store import lanes, retention, schema, threads
+from diploid_mesh.store import lanes, retention, schema, threads, waiters
 from diploid_mesh.store.database import Database, Tx
 from diploid_mesh.store.sqlite import Sqlite
 from diploid_mesh.store.store import Store
@@ -28,8 +28,9 @@ from diploid_mesh.turns.outgoing import Outgoing
 
 log = logging.getLogger(__name__)
 
-#: A `server` receives, runs turns and retries. A `client` only shares its store.
-Role = Literal["server", "client"]
+#: A `server` receives, runs turns and retries. A `standby` receives and retries while there is no server.
+#: A `client` only shares the store.
+Role = Literal["server", "standby", "client"]
 
 _FLUSH_SECONDS = 2.0
 
@@ -42,7 +43,7 @@ class Node:
         self.store = Store(database)
         self.directory = Directory(settings, own, dialer)
         self.outgoing = Outgoing(own.name, settings, database.living)
-        self.courier = Courier(own, settings, self.directory, dialer, self.store, resident=role != "client")
+        self.courier = Courier(own, settings, self.directory, dialer, self.store, resident=role == "server")
         self.receiver = Receiver(own.name, settings, self.directory, self.store)
         self._tasks: set[asyncio.Task[None]] = set()
         self._closed_threads: files.Stamp | None = None
@@ -56,13 +57,14 @@ class Node:
         living = self.store.database.living(tx)
         return tx.owner == min((owner for owner in living if not owner.startswith("client")), default=None)
 
-    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run `work` until it ends or the node closes."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+        return task
 
-    def every(self, seconds: float, chore: Callable[[], Awaitable[object]]) -> None:
+    def every(self, seconds: float, chore: Callable[[], Awaitable[object]]) -> asyncio.Task[None]:
         """Do `chore` now and at an interval. A failure is logged once and does not end it."""
 
         async def repeat() -> None:
@@ -77,7 +79,7 @@ class Node:
                     last_problem = str(error)
                 await asyncio.sleep(seconds)
 
-        self.spawn(repeat())
+        return self.spawn(repeat())
 
     @asynccontextmanager
     async def listening(self) -> AsyncIterator[str]:
@@ -96,7 +98,15 @@ class Node:
             yield
         finally:
             task.cancel()
-            await dispatcher.drain(self.settings.drain_timeout)
+            try:
+                await dispatcher.drain(self.settings.drain_timeout)
+            finally:
+                await host.close()
+
+    async def _free_abandoned_answers(self) -> None:
+        living = self.store.database.living
+        for question in await self.store.read(lambda tx: waiters.abandoned(tx, living(tx))):
+            await self.store.write(waiters.give_up, question, self.settings)
 
     async def _import_closed_threads(self) -> None:
         stamp = files.stamp(self.own.vault.closed_threads_path)
@@ -108,8 +118,10 @@ class Node:
     async def _start(self) -> None:
         with suppress(ConfigError):  # A server reports it below.
             await self._import_closed_threads()
-        if self.role != "client":
+        if self.role == "server":
             await self.store.write(lanes.hurry)
+        if self.role != "client":
+            self.every(0.5, self._free_abandoned_answers)
             self.every(2, self._import_closed_threads)
             self.every(3600, lambda: retention.prune(self.store, self.settings.retention_days))
         self.spawn(self.courier.run())
@@ -149,8 +161,19 @@ async def open_node(
         database = await asyncio.to_thread(_open_database, folder, role)
         node = Node(settings, own, role, database, dialer or Dialer())
         stack.push_async_callback(node._close)
+        if role == "server":
+            # A standby sees us now, and gives the port up.
+            try:
+                stack.enter_context(await asyncio.to_thread(port_lock(folder).acquire, timeout=15))
+            except Timeout:
+                raise ConfigError(f"{folder}: a stalled `diploid-mesh mcp` holds our port; stop it") from None
         await node._start()
         yield node
+
+
+def port_lock(folder: Path) -> FileLock:
+    """Held by the process that receives."""
+    return FileLock(folder / "port.lock", thread_local=False)
 
 
 def _lock_for_serving(folder: Path, name: str) -> FileLock:

@@ -28,6 +28,8 @@ from diploid_mesh.text import one_line
 
 log = logging.getLogger(__name__)
 
+MIN_TOKEN_LENGTH = 8
+
 
 def _name(value: str) -> str:
     if not envelope.is_name(value):
@@ -58,6 +60,14 @@ def _chat_map(value: object) -> object:
 
 
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+CommaList = BeforeValidator(
+    lambda value: (
+        [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+    )
+)
+ToolKind = Literal[
+    "read", "search", "think", "fetch", "edit", "move", "delete", "execute", "switch_mode", "other", "all"
+]
 Name = Annotated[str, AfterValidator(_name)]
 FilePath = Annotated[Path, AfterValidator(_path)]
 Url = Annotated[str, AfterValidator(addresses.checked_url)]
@@ -102,6 +112,9 @@ class Settings(Section):
     route: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] = "receive"
     tls_cert: FilePath | None = None
     tls_key: FilePath | None = None
+    token: Annotated[str, Field(min_length=MIN_TOKEN_LENGTH, pattern="^[!-~]+$")] | None = Field(
+        default=None, repr=False
+    )
 
     registry_url: Url | None = None
     registry_pin: Annotated[str, AfterValidator(_pin)] | None = None
@@ -128,6 +141,8 @@ class Settings(Section):
     delivery_timeout: Span = 10
 
     exec: str | None = None
+    acp: str | None = None
+    acp_allow: Annotated[list[Annotated[ToolKind, AnyCase]], CommaList] = []
     max_parallel_turns: Positive | None = None
     max_turn_attempts: Positive = 3
     turn_timeout: Span = 900
@@ -135,6 +150,8 @@ class Settings(Section):
     max_sends_per_turn: Count = 3
     max_message_in_turn_suggestion: Count = 2
     max_sends_per_minute: Count = 20
+    max_hops: Count = 16
+    max_wakes_per_hour: Count = 120
     after_end: Annotated[Literal["block_all", "block_thread"], AnyCase] = "block_all"
 
     telegram: Telegram = Telegram()
@@ -147,6 +164,8 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
+        if self.exec and self.acp:
+            raise ValueError("exec and acp each name an agent; keep one")
         if bool(self.tls_cert) != bool(self.tls_key):
             raise ValueError("tls_cert and tls_key go together; set both or neither")
         if self.registry_url and self.registry_url.lower().startswith("http:"):

@@ -28,6 +28,8 @@ class Peer:
     backlog: int = 0
     #: Our messages that wait for it.
     queued: int = 0
+    #: The part of its backlog that waits for the operator.
+    held: int = 0
     last_contact: float | None = None
     #: What is wrong with its identity file, or why we last failed to reach it.
     problem: str | None = None
@@ -38,6 +40,30 @@ class Check:
     name: str
     ok: bool
     detail: str
+
+
+@dataclass(frozen=True)
+class Status:
+    name: str
+    url: str | None
+    fingerprint: str
+    peers: int
+    backlog: int
+    queued: int
+    held: int
+
+
+async def status(node: Node) -> Status:
+    totals = (await node.store.read(stored_peers.all_totals)).values()
+    return Status(
+        node.name,
+        node.own.url,
+        signing.fingerprint(node.own.key.public_key()),
+        peers=len(set(node.own.vault.names()) - {node.name}),
+        backlog=sum(total.backlog for total in totals),
+        queued=sum(total.queued for total in totals),
+        held=sum(total.held for total in totals),
+    )
 
 
 async def peers(node: Node) -> list[Peer]:
@@ -67,6 +93,7 @@ def _peer(identity: Identity, totals: Totals) -> Peer:
         fingerprint=fingerprint,
         backlog=totals.backlog,
         queued=totals.queued,
+        held=totals.held,
         last_contact=totals.last_contact,
         problem=problem,
     )
@@ -118,6 +145,8 @@ async def _backlog(node: Node) -> str:
     for name, total in totals.items():
         if total.at_limit(node.settings):
             raise MeshError(f"{summary}; {name}'s backlog is at its limit, so let the agent catch up")
+        if total.held:
+            raise MeshError(f"{summary}; {total.held} from {name} wait for `diploid-mesh release`")
         if total.queued and total.last_error:
             raise MeshError(f"{summary}; delivery to {name} is failing: {total.last_error}")
     return summary

@@ -1,13 +1,18 @@
 """Sending, with a truthful report."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
-from diploid_mesh.errors import RegistryError, SendRefusedError, StoreError
+from diploid_mesh.errors import HopLimitError, RegistryError, SendRefusedError, StoreError
 from diploid_mesh.node import Node
 from diploid_mesh.store import failures
+from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
-from diploid_mesh.turns.outgoing import Caller, Draft
+from diploid_mesh.turns import loops
+from diploid_mesh.turns.drafts import Caller, Draft
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -28,8 +33,15 @@ async def send(node: Node, draft: Draft, caller: Caller) -> SendResult:
     """Raises SendRefusedError if nothing was queued."""
     await require_peer(node, draft.peer)
     with node.courier.attending(draft.peer):
-        queued = await node.store.write(node.outgoing.queue, draft, caller)
-        return await _report(node, queued.message, queued.advice)
+        return await report(node, *await under_rules(node, lambda tx: node.outgoing.queue(tx, draft, caller)))
+
+
+async def under_rules(node: Node, queue: Callable[[Tx], T]) -> T:
+    try:
+        return await node.store.write(queue)
+    except HopLimitError as refusal:
+        await node.store.write(loops.note_stopped, refusal)  # The refused transaction kept nothing.
+        raise
 
 
 async def retry(node: Node, id: str) -> Message | SendResult:
@@ -39,7 +51,7 @@ async def retry(node: Node, id: str) -> Message | SendResult:
         return message
     with node.courier.attending(message.peer):
         await node.store.write(lambda tx: tx.announce("out"))
-        return await _report(node, message, None)
+        return await report(node, message, None)
 
 
 async def require_peer(node: Node, name: str) -> None:
@@ -57,7 +69,7 @@ async def require_peer(node: Node, name: str) -> None:
         raise SendRefusedError(f"{peer.path}: transports.hermes_webhook.url: missing; add the peer's URL")
 
 
-async def _report(node: Node, message: Message, advice: str | None) -> SendResult:
+async def report(node: Node, message: Message, advice: str | None) -> SendResult:
     notes = [advice] if advice else []
     try:
         message = await node.courier.outcome(message)
@@ -66,5 +78,9 @@ async def _report(node: Node, message: Message, advice: str | None) -> SendResul
     except StoreError as error:
         # It is queued. An error here would make the caller send it twice.
         message = message._replace(error=str(error))
+    return result(message, " ".join(notes) or None)
+
+
+def result(message: Message, note: str | None = None) -> SendResult:
     status = message.status if message.status in ("delivered", "queued") else "failed"
-    return SendResult(message.id, message.peer, status, message.ref, message.error, " ".join(notes) or None)
+    return SendResult(message.id, message.peer, status, message.ref, message.error, note)

@@ -67,8 +67,11 @@ async def list_peers(settings: Settings, as_json: bool) -> None:
         echo_json(found)
         return
     echo_table(
-        ("NAME", "ROLE", "URL", "FINGERPRINT", "INBOX", "OUTBOX"),
-        ((p.name, p.role, p.url or "", p.fingerprint or "", str(p.backlog), str(p.queued)) for p in found),
+        ("NAME", "ROLE", "URL", "FINGERPRINT", "INBOX", "HELD", "OUTBOX"),
+        (
+            (p.name, p.role, p.url or "", p.fingerprint or "", str(p.backlog), str(p.held), str(p.queued))
+            for p in found
+        ),
     )
     for peer in found:
         if peer.problem:

@@ -6,17 +6,19 @@ from typing import get_args
 
 import click
 
-from diploid_mesh.actions import reading, sending
+from diploid_mesh.actions import asking, inbox, reading, sending
 from diploid_mesh.actions.sending import SendResult
-from diploid_mesh.cli.common import echo, echo_json, json_option, with_node
+from diploid_mesh.assembly import open_peer
+from diploid_mesh.cli.common import echo, echo_json, json_option, with_node, with_settings
 from diploid_mesh.hosts.children import inherited_turn
 from diploid_mesh.node import Node
 from diploid_mesh.protocol.envelope import Action, Reply
 from diploid_mesh.protocol.wire import MAX_REQUEST_BYTES
+from diploid_mesh.settings import Settings
 from diploid_mesh.store import history
 from diploid_mesh.store.messages import Message, Status
-from diploid_mesh.text import one_line
-from diploid_mesh.turns.outgoing import Caller, Draft
+from diploid_mesh.text import one_line, printable
+from diploid_mesh.turns.drafts import Caller, Draft
 
 _ROW = "{:<14}  {:<8}  {:<3}  {:<12}  {:<9}  {:<8}  {}"
 
@@ -33,10 +35,14 @@ _ROW = "{:<14}  {:<8}  {:<3}  {:<12}  {:<9}  {:<8}  {}"
 @click.option("--ref", metavar="ID", help="The message that this answers.")
 @click.option("--session", help="A named chat at the peer.")
 @click.option("--from-session", help="Our own named chat, for the answer.")
+@click.option(
+    "--wait", type=float, metavar="SECONDS", help="Wait for the answer and print it. Exits 3 if none comes."
+)
 @json_option
-@with_node()
+@with_settings()
 async def send(
-    node: Node,
+    settings: Settings,
+    wait: float | None,
     peer: str,
     text: str,
     action: Action,
@@ -54,13 +60,36 @@ async def send(
             raise click.ClickException(
                 "stdin is not UTF-8 text of at most 1 MiB; convert or shorten it"
             ) from error
-    caller = Caller(turn=inherited_turn(node.name))
-    result = await sending.send(node, Draft(peer, text, action, reply, ref, session, from_session), caller)
-    # In a turn, stdout is the agent's answer, and our report must not become part of it.
-    _report(result, as_json, err=bool(caller.turn))
+    draft = Draft(peer, text, action, reply, ref, session, from_session)
+    # Someone has to receive the answer, so a waiting call listens if nothing else does.
+    async with open_peer(settings, "client" if wait is None else "standby") as node:
+        caller = Caller(turn=inherited_turn(node.name))
+        if wait is None:
+            # In a turn, stdout is the agent's answer, and our report must not become part of it.
+            return _report(await sending.send(node, draft, caller), as_json, err=bool(caller.turn))
+        result = await asking.ask(node, draft, caller, wait)
+    if result.answer is not None and not as_json:
+        # A program gets the answer exactly; a terminal gets no control codes.
+        print(printable(result.answer) if sys.stdout.isatty() else result.answer)
+        return None
+    _report(result, as_json, err=True)
+    if result.answer is None:
+        raise click.exceptions.Exit(3)
+    return None
 
 
-def _report(result: SendResult, as_json: bool, *, err: bool = False) -> None:
+@click.command()
+@click.argument("target", metavar="[ID|PEER]", required=False)
+@click.option("--peer", help="Only this peer's messages.")
+@with_node()
+async def release(node: Node, target: str | None, peer: str | None) -> None:
+    """Let held messages run: one, a peer's, or all."""
+    if target and target.lower() in node.own.vault.names():
+        target, peer = None, target
+    echo(f"released {await inbox.release(node, peer=peer, id=target)}")
+
+
+def _report(result: SendResult | asking.AskResult, as_json: bool, *, err: bool = False) -> None:
     if as_json:
         echo_json(result)
     else:
@@ -135,4 +164,4 @@ def _row(message: Message, *, whole: bool) -> str:
     )
 
 
-COMMANDS = [send, log, retry]
+COMMANDS = [send, log, retry, release]

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import signal
 from contextlib import AsyncExitStack, suppress
 
@@ -11,9 +12,9 @@ from diploid_mesh.actions import membership
 from diploid_mesh.assembly import open_peer
 from diploid_mesh.cli.common import with_settings
 from diploid_mesh.hosts.children import inherited_turn
-from diploid_mesh.hosts.command import CommandHost
+from diploid_mesh.hosts.choice import configured_host
 from diploid_mesh.settings import Settings
-from diploid_mesh.turns.outgoing import Caller
+from diploid_mesh.turns.drafts import Caller
 
 log = logging.getLogger(__name__)
 
@@ -34,16 +35,22 @@ def stop_on_signal() -> asyncio.Event:
 @click.option("--port", type=int, help="The port.  [default: the one in our URL, at first a free one]")
 @click.option("--url", help="The URL that peers use, if it is not host and port.")
 @click.option("--exec", metavar="COMMAND", help="Run this for each message: body on stdin, answer on stdout.")
+@click.option(
+    "--acp", metavar="COMMAND", help="Start this Agent Client Protocol agent, and give it the turns."
+)
+@click.option(
+    "--acp-allow", metavar="KINDS", help="Permissions that it gets, such as `read,search`.  [default: none]"
+)
 @click.option("--tls-cert", metavar="FILE", help="Serve HTTPS with this certificate.")
 @click.option("--tls-key", metavar="FILE", help="The certificate's key.")
-@with_settings("host", "port", "url", "exec", "tls_cert", "tls_key", quiet=False)
+@with_settings("host", "port", "url", "exec", "acp", "acp_allow", "tls_cert", "tls_key", quiet=False)
 async def serve(settings: Settings) -> None:
     """Run a peer. The first start creates its key, identity and store."""
     stop = stop_on_signal()
     with suppress(asyncio.CancelledError):
         async with AsyncExitStack() as stack:
             node = await stack.enter_async_context(open_peer(settings, "server", create=True))
-            host = CommandHost(node, settings.exec) if settings.exec else None
+            host = configured_host(node)
             url = await stack.enter_async_context(node.listening())
             if host:
                 await stack.enter_async_context(node.hosting(host))
@@ -56,15 +63,48 @@ async def serve(settings: Settings) -> None:
 
 
 @click.command()
-@click.option("--chat-id", envvar="MESH_CHAT_ID", help="The chat whose turns call the tools.")
-@with_settings()
-async def mcp(settings: Settings, chat_id: str | None) -> None:
-    """Serve the mesh tools to an MCP client over stdio."""
-    from diploid_mesh.mcp import server
+@click.option("--chat-id", envvar="MESH_CHAT_ID", help="Act for this chat alone.")
+@click.option("--host", help="Where to listen for peers while no `serve` runs.")
+@click.option("--port", type=int)
+@click.option("--url")
+@click.option(
+    "--channel", is_flag=True, help="Offer only the MCP revisions that Claude Code channels work with."
+)
+@click.option(
+    "--http",
+    "http_port",
+    type=click.IntRange(0, 65535),
+    metavar="PORT",
+    help="Serve streamable HTTP, behind the token.",
+)
+@click.option("--http-host", default="127.0.0.1", show_default=True)
+@with_settings("host", "port", "url", quiet=False)
+async def mcp(
+    settings: Settings, chat_id: str | None, channel: bool, http_port: int | None, http_host: str
+) -> None:
+    """Be a whole peer for an MCP client, over stdio. It listens while no `serve` runs for the identity."""
+    stop = stop_on_signal()
+    async with open_peer(settings, "standby", create=True) as node:
+        from diploid_mesh.mcp import server, transports
 
-    async with open_peer(settings) as node:
-        caller = Caller(turn=inherited_turn(node.name), chat_id=chat_id, is_model=True)
-        await server.build(node, caller).run_stdio_async()
+        membership.keep_published(node)
+        caller = Caller(inherited_turn(node.name), chat_id, is_model=True)
+        tools = server.build(node, caller, push=http_port is None)
+        serving = asyncio.create_task(
+            transports.over_stdio(tools, handshake_only=channel)
+            if http_port is None
+            else transports.over_http(tools, node, http_host, http_port)
+        )
+        await asyncio.wait([serving, node.spawn(_wait(stop))], return_when=asyncio.FIRST_COMPLETED)
+        if serving.done():
+            return serving.result()
+        serving.cancel()
+        await asyncio.wait([serving], timeout=1)
+    os._exit(0)  # The SDK reads stdin on a thread that nothing can interrupt.
+
+
+async def _wait(event: asyncio.Event) -> None:
+    await event.wait()
 
 
 COMMANDS = [serve, mcp]

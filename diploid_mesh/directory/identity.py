@@ -113,6 +113,8 @@ def edited(path: Path | None, changes: Mapping[str, str | None]) -> bytes:
         key = _spelling(mapping, field)
         if value is None:
             mapping.pop(key, None)
+        elif field == "allow_loopback":
+            mapping[key] = _BOOLEAN.validate_python(value)
         elif value.startswith("-----BEGIN PUBLIC KEY") and field.endswith("public_key"):
             mapping[key] = LiteralScalarString(value)
         else:

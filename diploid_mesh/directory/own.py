@@ -34,6 +34,8 @@ class Own:
         known = self.identity
         if known and known.key_text and all(getattr(known, field) == value for field, value in given.items()):
             return known
+        if addresses.is_private(addresses.host_of(given.get("url", ""))):
+            given["allow_loopback"] = "true"  # diploid-mesh 0.1 on this vault would not dial us without it.
         return self.vault.save(self.name, self.key.public_key(), replace_key=False, **given)
 
 

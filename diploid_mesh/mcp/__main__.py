@@ -11,7 +11,7 @@ from diploid_mesh.assembly import open_peer
 from diploid_mesh.errors import MeshError
 from diploid_mesh.hosts.children import HARNESS_SETTINGS, inherited_turn
 from diploid_mesh.mcp import server
-from diploid_mesh.turns.outgoing import Caller
+from diploid_mesh.turns.drafts import Caller
 
 
 async def _serve(arguments: argparse.Namespace) -> None:

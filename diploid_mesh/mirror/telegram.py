@@ -29,7 +29,7 @@ Sleep = Callable[[float], Awaitable[None]]
 
 async def plug_in(node: Node, sleep: Sleep = asyncio.sleep) -> None:
     if node.settings.telegram.bot_token:
-        events: list[Event] = ["delivered", "failed"]
+        events: list[Event] = ["delivered", "failed", "alert"]
         if node.settings.telegram.inbound:
             events.append("received")
         await feed.follow(node, _SUBSCRIBER, events, _Bot(node, sleep).tell)

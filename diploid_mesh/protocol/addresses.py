@@ -40,6 +40,14 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
+def is_private(host: str) -> bool:
+    """As far as can be told without resolving a name."""
+    try:
+        return scope(host) is Scope.PRIVATE
+    except ValueError:
+        return is_loopback(host)
+
+
 def host_of(url: str) -> str:
     return urlsplit(url).hostname or ""
 

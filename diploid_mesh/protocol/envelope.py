@@ -44,6 +44,8 @@ class Envelope:
     session: str | None = None
     from_session: str | None = None
     body: str = ""
+    #: How many turns in a row led to it. It travels beside the text, where other readers ignore it.
+    hops: int | None = None
 
     def text(self) -> str:
         # Session tokens go last: Hermes stops reading at the first token that it does not know.

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from diploid_mesh.errors import SendRefusedError
+from diploid_mesh.errors import HopLimitError, SendRefusedError
 
 AfterEnd = Literal["block_all", "block_thread"]
 
@@ -11,6 +11,7 @@ class Limits(NamedTuple):
     max_sends: int
     suggest_from: int
     after_end: AfterEnd
+    max_hops: int
 
 
 def check(limits: Limits, *, sends: int, recipient: str, ended_by: str | None) -> None:
@@ -26,6 +27,17 @@ def check(limits: Limits, *, sends: int, recipient: str, ended_by: str | None) -
             f"This turn has reached its limit of {limits.max_sends} mesh messages (max_sends_per_turn). "
             "Finish without sending more."
         )
+
+
+def next_hop(hops: int, max_hops: int, message_seq: int) -> int:
+    """The count for a message that the stored message `message_seq`, of `hops`, has caused."""
+    if max_hops and hops >= max_hops:
+        raise HopLimitError(
+            f"This exchange has passed through {hops} agent turns with no person in it, which is the limit "
+            "(max_hops), so it may be a loop. Nothing was sent. Do not retry; finish without a mesh message.",
+            message_seq,
+        )
+    return hops + 1
 
 
 def advice(limits: Limits, *, sends: int, reply: str) -> str | None:

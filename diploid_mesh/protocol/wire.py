@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from diploid_mesh.errors import RejectedError
@@ -12,6 +12,7 @@ from diploid_mesh.protocol.envelope import Envelope
 from diploid_mesh.text import encodable
 
 MAX_REQUEST_BYTES = 1024 * 1024
+MAX_HOPS = 10**9
 ROUTES = ("/mesh/receive", "/plugins/openclaw-mesh/webhook")
 
 
@@ -63,6 +64,8 @@ def parse(body: bytes, headers: Mapping[str, str], *, now: float, window: float)
     if not isinstance(text, str):
         raise RejectedError(400, '"text" must be a string that holds a [mesh] envelope')
     content = envelope.parse(encodable(text))
+    if type(hops := payload.get("hops")) is int and hops >= 0:
+        content = replace(content, hops=min(hops, MAX_HOPS))
     timestamp = headers.get("x-mesh-timestamp", "")
     _check_timestamp(timestamp, now, window)
     return Request(signer.lower(), content, body, timestamp, headers.get("x-mesh-signature", ""))
@@ -86,7 +89,8 @@ def _check_timestamp(text: str, now: float, window: float) -> None:
 
 
 def message_body(message: Envelope) -> bytes:
-    return signing.canonical_json({"from": message.sender, "text": message.text()})
+    extra = {} if message.hops is None else {"hops": message.hops}
+    return signing.canonical_json({"from": message.sender, "text": message.text(), **extra})
 
 
 def signed_headers(

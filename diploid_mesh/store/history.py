@@ -110,6 +110,6 @@ def describe(message: Message) -> dict[str, Any]:
     """The fields that the log, the tools and the console show."""
     shown = (
         *("id", "direction", "peer", "chat_id", "status", "action", "reply", "ref", "body"),
-        *("kind", "session", "from_session", "attempts", "error", "created_at", "updated_at"),
+        *("kind", "session", "from_session", "hops", "attempts", "error", "created_at", "updated_at"),
     )
     return {name: getattr(message, name) for name in shown}

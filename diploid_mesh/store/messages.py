@@ -1,6 +1,8 @@
 """Stored messages and their life.
 
-    in:   pending ⇄ running → done | failed          (a DSN is `recorded` and goes no further)
+    in:   pending ⇄ running → done | failed          (a DSN is `recorded`, and `done` once fetched)
+          held → pending                             (the operator releases it)
+          reserved → done | pending | held           (an answer that a call is waiting for)
     out:  queued → delivered | failed                (a DSN can turn `delivered` into `failed`)
 
 `retry` takes `failed` back to the start. Every change of status goes through `move`, which keeps
@@ -16,13 +18,15 @@ from diploid_mesh.store.database import Tx
 
 Direction = Literal["in", "out"]
 Kind = Literal["message", "dsn"]
-Status = Literal["pending", "running", "done", "recorded", "queued", "delivered", "failed"]
+Status = Literal[
+    "pending", "held", "reserved", "running", "done", "recorded", "queued", "delivered", "failed"
+]
 
 #: Announced on every change to any message.
 CHANGED = "messages"
 
 _IN_LANE = ("pending", "running", "queued")
-_BACKLOG = ("pending", "running")
+_BACKLOG = ("pending", "held", "reserved", "running")
 UNFINISHED = (*_BACKLOG, "queued")
 
 
@@ -42,6 +46,7 @@ class Message(NamedTuple):
     thread: int | None
     lane: str | None
     size: int
+    hops: int
     answered: int
     attempts: int
     #: Failed attempts since it was last queued. Unlike `attempts`, `retry` resets it.
@@ -80,6 +85,7 @@ class Message(NamedTuple):
             self.session,
             self.from_session,
             self.body,
+            self.hops,
         )
 
 
@@ -134,6 +140,8 @@ def add(
         thread=parent.root if parent else None,
         lane=None,
         size=len(envelope.body.encode()),
+        # A peer that carries no count inherits that of the message which it answers.
+        hops=envelope.hops if envelope.hops is not None else (parent.hops if parent else 0) + 1,
         answered=0,
         attempts=0,
         failures=0,
@@ -172,21 +180,24 @@ def _account(tx: Tx, before: Message | None, after: Message) -> None:
     was = before.status if before else None
     backlog = (after.status in _BACKLOG) - (was in _BACKLOG)
     queued = (after.status == "queued") - (was == "queued")
+    held = (after.status == "held") - (was == "held")
     counts = before is None and after.kind == "message"
-    if backlog or queued or counts:
+    if backlog or queued or held or counts:
         tx.run(
-            "INSERT INTO peers (name, received, sent, backlog, backlog_bytes, queued, last_contact) "
-            "VALUES (:name, :received, :sent, :backlog, :bytes, :queued, :contact) "
+            "INSERT INTO peers (name, received, sent, backlog, backlog_bytes, queued, held, last_contact) "
+            "VALUES (:name, :received, :sent, :backlog, :bytes, :queued, :held, :contact) "
             "ON CONFLICT (name) DO UPDATE SET "
             "received = peers.received + :received, sent = peers.sent + :sent, "
             "backlog = peers.backlog + :backlog, backlog_bytes = peers.backlog_bytes + :bytes, "
-            "queued = peers.queued + :queued, last_contact = coalesce(:contact, peers.last_contact)",
+            "queued = peers.queued + :queued, held = peers.held + :held, "
+            "last_contact = coalesce(:contact, peers.last_contact)",
             name=after.peer,
             received=int(counts and after.direction == "in"),
             sent=int(counts and after.direction == "out"),
             backlog=backlog,
             bytes=backlog * after.size,
             queued=queued,
+            held=held,
             contact=tx.now if counts and after.direction == "in" else None,
         )
     if after.lane and not (before and before.lane):

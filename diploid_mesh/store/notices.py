@@ -8,7 +8,7 @@ from diploid_mesh.store import messages
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 
-Event = Literal["delivered", "failed", "received", "dsn"]
+Event = Literal["delivered", "failed", "received", "dsn", "alert"]
 
 POSTED = "notices"
 

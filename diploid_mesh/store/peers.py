@@ -14,6 +14,8 @@ class Totals(NamedTuple):
     backlog_bytes: int = 0
     #: Our messages that wait for it.
     queued: int = 0
+    #: The part of its backlog that waits for the operator.
+    held: int = 0
     last_contact: float | None = None
     #: Why our latest attempt to reach it failed; None if it did not.
     last_error: str | None = None

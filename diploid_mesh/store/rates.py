@@ -26,3 +26,7 @@ def use(tx: Tx, bucket: str, limit: int) -> None:
             bucket=bucket,
             now=tx.now,
         )
+
+
+def reset(tx: Tx, bucket: str) -> None:
+    tx.run("DELETE FROM rate_uses WHERE bucket = :bucket", bucket=bucket)

@@ -22,6 +22,7 @@ CREATE TABLE messages (
     thread BIGINT,
     lane TEXT,
     size INTEGER NOT NULL,
+    hops BIGINT NOT NULL,
     answered INTEGER NOT NULL DEFAULT 0,
     attempts INTEGER NOT NULL DEFAULT 0,
     failures INTEGER NOT NULL DEFAULT 0,
@@ -60,6 +61,7 @@ CREATE TABLE peers (
     backlog BIGINT NOT NULL DEFAULT 0,
     backlog_bytes BIGINT NOT NULL DEFAULT 0,
     queued BIGINT NOT NULL DEFAULT 0,
+    held BIGINT NOT NULL DEFAULT 0,
     last_contact DOUBLE PRECISION,
     last_error TEXT
 );
@@ -75,6 +77,13 @@ CREATE TABLE turns (
     started_at DOUBLE PRECISION NOT NULL
 );
 CREATE INDEX turns_running ON turns (owner) WHERE owner IS NOT NULL;
+
+CREATE TABLE waiters (
+    question BIGINT PRIMARY KEY,
+    answer BIGINT,
+    owner TEXT NOT NULL,
+    until DOUBLE PRECISION NOT NULL
+);
 
 CREATE TABLE rate_uses (
     bucket TEXT NOT NULL,

@@ -43,6 +43,9 @@ class Workers(ABC, Generic[Job]):
     def interrupted(self, tx: Tx, head: Message, *, crashed: bool) -> None:
         """Release the lane of a job that was cut off."""
 
+    def looked(self, tx: Tx, living: set[str]) -> None:
+        """Runs in each periodic look for work."""
+
     def among(self) -> Collection[str] | None:
         """The lanes to work on; None is all."""
         return None
@@ -81,7 +84,9 @@ class Workers(ABC, Generic[Job]):
             self._wake_at(None)
 
     def _take_over(self, tx: Tx) -> None:
-        for head in lanes.abandoned(tx, self._direction, self._store.database.living(tx)):
+        living = self._store.database.living(tx)
+        self.looked(tx, living)
+        for head in lanes.abandoned(tx, self._direction, living):
             self.interrupted(tx, head, crashed=True)
         self._claim(tx)
 

@@ -6,7 +6,18 @@ from diploid_mesh.errors import RejectedError
 from diploid_mesh.protocol import dsn
 from diploid_mesh.protocol.envelope import Envelope
 from diploid_mesh.settings import Settings
-from diploid_mesh.store import chats, failures, lanes, messages, notices, peers, rates, threads
+from diploid_mesh.store import (
+    chats,
+    failures,
+    inbox,
+    lanes,
+    messages,
+    notices,
+    peers,
+    rates,
+    threads,
+    waiters,
+)
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 
@@ -45,10 +56,17 @@ def admit(tx: Tx, envelope: Envelope, settings: Settings) -> Message | Duplicate
         chat_id = answered.chat_id
         if cause := dsn.final_failure(envelope.body):
             failures.bounced(tx, answered, cause)
-    status: messages.Status = "recorded" if is_dsn else "pending"
-    message = messages.add(
-        tx, "in", envelope, chat_id=chat_id, status=status, parent=answered or named.get("in")
-    )
+    parent = answered or named.get("in")
+    if is_dsn:
+        message = messages.add(tx, "in", envelope, chat_id=chat_id, status="recorded", parent=parent)
+    elif answered and waiters.wants(tx, answered):
+        message = messages.add(tx, "in", envelope, chat_id=chat_id, status="reserved", parent=parent)
+        waiters.reserve(tx, answered, message)
+    elif reason := inbox.hold_reason(tx, sender, settings):
+        message = messages.add(tx, "in", envelope, chat_id=chat_id, status="held", parent=parent)
+        inbox.note_held(tx, message, reason)
+    else:
+        message = messages.add(tx, "in", envelope, chat_id=chat_id, status="pending", parent=parent)
     notices.post(tx, "dsn" if is_dsn else "received", message)
     return message
 

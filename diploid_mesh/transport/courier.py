@@ -43,12 +43,12 @@ class Courier(Workers[Message]):
     ) -> None:
         super().__init__(store, "out", MAX_PARALLEL_PEERS)
         self._own, self._settings, self._directory, self._dialer = own, settings, directory, dialer
-        self._resident = resident
+        self.resident = resident
         self._started = time.time()
         self._attended: list[str] = []
 
     def among(self) -> Collection[str] | None:
-        return None if self._resident else tuple({*self._attended.copy()})
+        return None if self.resident else tuple({*self._attended.copy()})
 
     @contextmanager
     def attending(self, peer: str) -> Iterator[None]:

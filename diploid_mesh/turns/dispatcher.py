@@ -6,17 +6,17 @@ import random
 from abc import ABC, abstractmethod
 from functools import partial
 
-from diploid_mesh.errors import SendRefusedError, TurnFailedError, TurnPostponedError
+from diploid_mesh.errors import HopLimitError, SendRefusedError, TurnFailedError, TurnPostponedError
 from diploid_mesh.protocol import backoff
 from diploid_mesh.settings import Settings
-from diploid_mesh.store import failures, lanes, messages, turns
+from diploid_mesh.store import failures, inbox, lanes, messages, turns
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 from diploid_mesh.store.store import Store
 from diploid_mesh.store.turns import Turn
 from diploid_mesh.store.workers import Settle, Workers
 from diploid_mesh.text import one_line
-from diploid_mesh.turns import outgoing
+from diploid_mesh.turns import loops, outgoing
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +34,9 @@ class Host(ABC):
         Raise TurnFailedError to have it run again. When cancelled, stop the agent.
         """
 
+    async def close(self) -> None:  # noqa: B027 - most hosts hold nothing
+        """Called after the last turn."""
+
 
 class Dispatcher(Workers[Turn]):
     def __init__(
@@ -42,8 +45,12 @@ class Dispatcher(Workers[Turn]):
         super().__init__(store, "in", settings.max_parallel_turns or host.parallel_turns)
         self._name, self._settings, self._sends, self._host = name, settings, sends, host
 
+    def looked(self, tx: Tx, living: set[str]) -> None:
+        if not inbox.is_hosted(tx, living):
+            inbox.note_hosted(tx)
+
     def begin(self, tx: Tx, head: Message) -> Turn:
-        message = messages.move(tx, head, "running", attempts=head.attempts + 1)
+        message = messages.move(tx, head, "running", attempts=head.attempts + 1, error=None)
         return turns.begin(tx, message.chat_id, message, outgoing.limits(self._settings))
 
     async def work(self, job: Turn) -> Settle:
@@ -95,12 +102,14 @@ class Dispatcher(Workers[Turn]):
             try:
                 # In this transaction, so that a crash leaves the turn and its answer both done or neither.
                 self._sends.answer(tx, message, answer)
+            except HopLimitError as refusal:
+                loops.note_stopped(tx, refusal)
             except SendRefusedError as refusal:
                 error = f"the answer was not sent: {refusal}"
         if error:
             failures.unprocessable(tx, message, self._name, error)
         else:
-            messages.move(tx, message, "done", error=None)
+            messages.move(tx, message, "done")
         lanes.release(tx, head)
 
     def _failed(self, tx: Tx, head: Message, cause: str, *, rest: bool = True) -> None:

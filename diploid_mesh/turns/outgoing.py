@@ -1,62 +1,22 @@
-"""Queues a message under the turn rules. It is one transaction, so a refusal uses up nothing."""
+"""Queues messages under the turn rules. Each call is one transaction, so a refusal uses up nothing."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 from diploid_mesh.errors import SendRefusedError
-from diploid_mesh.protocol import dsn, envelope, turn_rules, wire
-from diploid_mesh.protocol.envelope import Action, Envelope, Reply
+from diploid_mesh.protocol import envelope, turn_rules, wire
+from diploid_mesh.protocol.envelope import Envelope
 from diploid_mesh.settings import Settings
-from diploid_mesh.store import chats, history, lanes, messages, rates, threads, turns
+from diploid_mesh.store import chats, history, inbox, lanes, messages, rates, threads, turns
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 from diploid_mesh.store.turns import Turn
 from diploid_mesh.text import encodable
+from diploid_mesh.turns.drafts import Caller, Draft
 
-
-@dataclass(frozen=True)
-class Draft:
-    to: str
-    body: str
-    action: Action = "do"
-    reply: Reply = "yes"
-    ref: str | None = None
-    session: str | None = None
-    from_session: str | None = None
-
-    def __post_init__(self) -> None:
-        for name in ("to", "ref", "session", "from_session"):
-            value = getattr(self, name)
-            if (value or name == "to") and not envelope.is_value(value):
-                label = "the recipient's name" if name == "to" else name
-                raise SendRefusedError(f"{label} must be {envelope.VALUE_RULE}")
-        for name, choices in (("action", get_args(Action)), ("reply", get_args(Reply))):
-            if getattr(self, name) not in choices:
-                raise SendRefusedError(f"{name} must be one of {', '.join(choices)}")
-        if not self.body.strip():
-            raise SendRefusedError("the message is empty; give some text")
-        if dsn.is_dsn(self.body.lstrip()):
-            raise SendRefusedError(
-                "a message that starts with [mesh-dsn] would wake no one; put a word before it"
-            )
-
-    @property
-    def peer(self) -> str:
-        return self.to.lower()
-
-
-@dataclass(frozen=True)
-class Caller:
-    """Who sends, as far as the door knows. The default is a person, outside any turn."""
-
-    turn: str | None = None
-    chat_id: str | None = None
-    #: A model's tool call: rate-limited outside a turn, and given a `ref` if it names none.
-    is_model: bool = False
-    #: One tool process serves all of a harness's chats, so the call belongs to whichever turn is running.
-    any_chat: bool = False
+# With no turn to go by, a model's answer this soon continues the chain; a later one counts as a person's.
+_CHAIN_SECONDS = 600.0
 
 
 class Queued(NamedTuple):
@@ -66,7 +26,10 @@ class Queued(NamedTuple):
 
 def limits(settings: Settings) -> turn_rules.Limits:
     return turn_rules.Limits(
-        settings.max_sends_per_turn, settings.max_message_in_turn_suggestion, settings.after_end
+        settings.max_sends_per_turn,
+        settings.max_message_in_turn_suggestion,
+        settings.after_end,
+        settings.max_hops,
     )
 
 
@@ -74,50 +37,89 @@ class Outgoing:
     def __init__(self, own_name: str, settings: Settings, living: Callable[[Tx], set[str]]) -> None:
         self._name, self._settings, self._living = own_name, settings, living
 
-    def queue(self, tx: Tx, draft: Draft, caller: Caller) -> Queued:
-        turn = self._turn(tx, caller, draft)
-        self._charge(tx, turn, caller, draft.peer)
+    def queue(self, tx: Tx, draft: Draft, caller: Caller, *, new_thread: bool = False) -> Queued:
+        turn = self._turn(tx, caller, draft.peer)
+        self._permit(turn, draft.peer)
         if draft.ref:
             parent = self._named(tx, draft.peer, draft.ref)
         else:
-            parent = self._inferred(tx, draft.peer, turn, caller)
-        message = self._add(tx, draft, parent, turn.chat_id if turn else caller.chat_id)
-        advice = turn_rules.advice(turn.limits, sends=turn.sends + 1, reply=draft.reply) if turn else None
+            parent = None if new_thread else self._inferred(tx, draft.peer, turn, caller)
+        hops = self._hops(tx, turn, caller, parent)
+        advice = self._charge(tx, turn, caller, draft)
+        message = self._add(tx, draft, parent, turn.chat_id if turn else caller.chat_id, hops)
+        if parent and parent.status == "pending" and not inbox.is_hosted(tx, self._living(tx)):
+            if draft.ref:
+                inbox.mark_read(tx, parent)
+            else:  # It may never have been seen, so it must not vanish.
+                advice = f"This went as the answer to {parent.id}, which is still unread: call mesh_inbox."
         return Queued(message, advice)
+
+    def queue_each(self, tx: Tx, drafts: list[Draft], caller: Caller) -> list[Queued | SendRefusedError]:
+        """Several recipients for the price of one send."""
+        turn = self._turn(tx, caller, None)
+        refusals = {}
+        for draft in drafts:
+            try:
+                self._permit(turn, draft.peer)
+            except SendRefusedError as refusal:
+                refusals[draft.peer] = refusal
+        if len(refusals) == len(drafts):
+            raise refusals[drafts[0].peer]
+        hops = self._hops(tx, turn, caller, None)
+        advice = self._charge(tx, turn, caller, drafts[0])
+        chat_id = turn.chat_id if turn else caller.chat_id
+        return [
+            refusals.get(draft.peer) or Queued(self._add(tx, draft, None, chat_id, hops), advice)
+            for draft in drafts
+        ]
 
     def answer(self, tx: Tx, question: Message, text: str) -> None:
         """A host's own answer. There is at most one and it ends the thread, so the cap does not apply."""
-        self._add(tx, Draft(question.peer, text, "info", "end"), question, question.chat_id)
+        hops = turn_rules.next_hop(question.hops, self._settings.max_hops, question.seq)
+        self._add(tx, Draft(question.peer, text, "info", "end"), question, question.chat_id, hops)
 
-    def _turn(self, tx: Tx, caller: Caller, draft: Draft) -> Turn | None:
+    def _turn(self, tx: Tx, caller: Caller, recipient: str | None) -> Turn | None:
         if caller.turn:
             turn = turns.get(tx, caller.turn) if envelope.is_value(caller.turn) else None
             if turn is None:
                 raise SendRefusedError(
-                    f"{self._name} knows no turn {caller.turn[:40]!r}; pass this turn's token"
+                    f"MESH_TURN names no turn of {self._name}; send as the peer whose turn it is"
                 )
             return turn
         if not (caller.chat_id or caller.any_chat):
             return None
-        running = [
-            turn for turn in turns.running(tx, self._living(tx)) if caller.chat_id in (None, turn.chat_id)
-        ]
+        running = turns.running(tx, self._living(tx))
+        # Among running turns only: old tokens stay in a model's context, with their unused allowances.
+        if named := [turn for turn in running if turn.token == caller.token]:
+            return named[0]
+        running = [turn for turn in running if caller.chat_id in (None, turn.chat_id)]
         if len({turn.chat_id for turn in running}) <= 1:
             return running[0] if running else None
         # Without its token, a reply still shows which turn it is from.
-        woken = [turn for turn in running if turn.message and turn.message.peer == draft.peer]
+        woken = [turn for turn in running if turn.message and turn.message.peer == recipient]
         if len(woken) == 1:
             return woken[0]
         raise SendRefusedError(
             "Several turns are running. Call again with `turn`, the token in this turn's prompt."
         )
 
-    def _charge(self, tx: Tx, turn: Turn | None, caller: Caller, recipient: str) -> None:
+    def _permit(self, turn: Turn | None, recipient: str) -> None:
         if turn:
             ended_by = turn.message.peer if turn.message and turn.message.reply == "end" else None
             turn_rules.check(turn.limits, sends=turn.sends, recipient=recipient, ended_by=ended_by)
+
+    def _hops(self, tx: Tx, turn: Turn | None, caller: Caller, parent: Message | None) -> int:
+        cause = turn.message if turn else None
+        if not turn and caller.is_model and parent and parent.direction == "in":
+            cause = parent if tx.now - parent.created_at < _CHAIN_SECONDS else None
+        limit = turn.limits.max_hops if turn else self._settings.max_hops
+        return turn_rules.next_hop(cause.hops, limit, cause.seq) if cause else 1
+
+    def _charge(self, tx: Tx, turn: Turn | None, caller: Caller, draft: Draft) -> str | None:
+        if turn:
             turns.count_send(tx, turn)
-        elif caller.is_model:
+            return turn_rules.advice(turn.limits, sends=turn.sends + 1, reply=draft.reply)
+        if caller.is_model:
             limit = self._settings.max_sends_per_minute
             if wait := rates.wait_for(tx, "sends", limit, 60):
                 raise SendRefusedError(
@@ -125,6 +127,7 @@ class Outgoing:
                     f"The next may go in {math.ceil(wait)} s."
                 )
             rates.use(tx, "sends", limit)
+        return None
 
     def _named(self, tx: Tx, peer: str, ref: str) -> Message | None:
         named = messages.with_id(tx, peer, ref) or messages.with_id(tx, peer, history.whole_id(tx, ref))
@@ -142,7 +145,7 @@ class Outgoing:
             return threads.open_question(tx, peer, turn.chat_id, unseen_too=False)
         return threads.open_question(tx, peer, caller.chat_id, unseen_too=True) if caller.is_model else None
 
-    def _add(self, tx: Tx, draft: Draft, parent: Message | None, chat_id: str | None) -> Message:
+    def _add(self, tx: Tx, draft: Draft, parent: Message | None, chat_id: str | None, hops: int) -> Message:
         question = parent if parent and parent.direction == "in" else None
         outgoing = Envelope(
             sender=self._name,
@@ -154,6 +157,7 @@ class Outgoing:
             session=draft.session or (question.from_session if question else None),
             from_session=draft.from_session or (question.session if question else None),
             body=encodable(draft.body),
+            hops=hops,
         )
         if (size := len(wire.message_body(outgoing))) > wire.MAX_REQUEST_BYTES:
             raise SendRefusedError(

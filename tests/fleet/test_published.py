@@ -97,9 +97,6 @@ def test_an_upgraded_harness_continues_its_threads(old, vault, stub):
 
     old.python = sys.executable
     old.serve()
-    # A real agent refuses a session from before the restart, and the harness then gives it the tools.
-    # The scripted one takes any session, so a new chat has to bring them.
-    old.chat("200", "hello")
 
     # The answer to a question that 0.1.3 sent returns to the chat that asked.
     ask_on = script(harness.send("bob", "good", reply="end"))

@@ -9,7 +9,7 @@ import pytest
 from diploid_mesh.actions import sending
 from diploid_mesh.errors import MeshError, SendRefusedError
 from diploid_mesh.store import lanes, peers
-from diploid_mesh.turns.outgoing import Caller, Draft
+from diploid_mesh.turns.drafts import Caller, Draft
 from tests.support.nodes import stored
 from tests.support.outsider import Outsider
 from tests.support.stub import Stub

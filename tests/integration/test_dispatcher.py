@@ -109,7 +109,7 @@ async def says_too_much(turn, message):
         (raises, "ValueError: odd thing"),
         (leaks_a_cancellation, "CancelledError: inner"),
         (returns_no_text, "the turn was cut off by a crash"),
-        (says_too_much, "the answer was not sent: the message takes 1048697 bytes"),
+        (says_too_much, "the answer was not sent: the message takes 1048706 bytes"),
     ],
 )
 async def test_a_broken_turn_fails_and_its_refused_dsn_causes_no_dsn(nodes, ada, stub, behave, error):

@@ -6,7 +6,7 @@ import pytest
 
 from diploid_mesh.actions import sending
 from diploid_mesh.errors import SendRefusedError
-from diploid_mesh.turns.outgoing import Caller, Draft
+from diploid_mesh.turns.drafts import Caller, Draft
 from tests.support.nodes import Scripted, stored
 from tests.support.outsider import Outsider
 from tests.support.waiting import eventually
@@ -98,7 +98,7 @@ async def test_a_refusal_uses_up_nothing_and_an_unknown_turn_is_refused(scene):
     for who, fields, words in (
         (caller, {"ref": "bye"}, "THREAD_CLOSED"),
         (caller, {"to": "eve"}, "unknown peer"),
-        (Caller(turn="made-up"), {}, "knows no turn"),
+        (Caller(turn="made-up"), {}, "names no turn"),
     ):
         with pytest.raises(SendRefusedError, match=words):
             await scene.send(who, **fields)

@@ -132,6 +132,8 @@ def handle(id, method, params):
         servers[session] = params.get("mcpServers")
         record(method, session=session)
         outcome = {"result": {"sessionId": session}}
+    elif method == "session/prompt" and params["sessionId"] not in servers:
+        outcome = {"error": {"code": -32002, "message": "Session not found"}}
     elif method == "session/prompt":
         outcome = run(params["sessionId"], "".join(block["text"] for block in params["prompt"]))
     write(sys.stdout, id=id, **outcome)

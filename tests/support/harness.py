@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import sys
 from pathlib import Path
 
@@ -38,6 +39,13 @@ class AgentRecord:
 
     def results(self, at_least=0):
         return [line["result"] for line in self.events("tool", at_least)]
+
+
+def acp(peer, capabilities=None):
+    """`serve` arguments for the scripted agent, whose record becomes `peer.agent`."""
+    peer.agent = AgentRecord(peer.record)
+    extra = [] if capabilities is None else [json.dumps(capabilities)]
+    return "--acp", shlex.join([sys.executable, "-S", str(ACP_AGENT), str(peer.record), *extra])
 
 
 class Harness(Peer):

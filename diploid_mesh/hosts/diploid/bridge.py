@@ -19,6 +19,7 @@ from diploid_mesh.hosts.diploid.host import HarnessHost
 from diploid_mesh.loop_thread import LoopThread
 from diploid_mesh.mirror import feed
 from diploid_mesh.node import Node
+from diploid_mesh.protocol.routing import is_telegram_chat
 from diploid_mesh.store import facts, threads
 from diploid_mesh.store.notices import Notice
 from diploid_mesh.store.turns import Turn
@@ -108,7 +109,7 @@ class Bridge:
             if (path := self._state_path(folder.name)) and path.is_file():
                 await node.store.write(state_file.take_over, folder.name, state_file.read(path))
         self.host = HarnessHost(runtime, self.refresh)
-        await feed.follow(node, "harness", ["delivered", "failed", "dsn"], self._tell)
+        await feed.follow(node, "harness", ["delivered", "failed", "alert", "dsn"], self._tell)
         await stack.enter_async_context(node.hosting(self.host))
         membership.keep_published(node)
 
@@ -185,4 +186,9 @@ class Bridge:
             return
         await self.refresh(message.chat_id)
         line = feed.line(notice, self.node.name)
-        await asyncio.to_thread(runtime.float_mesh_to_telegram, message.chat_id, **line._asdict())
+        # A loop mostly runs in chats that no person reads, and an alert must reach one.
+        chats = [message.chat_id]
+        if notice.event == "alert":
+            chats += [self.node.settings.fallback_chat_id, *self.node.settings.chat_map.values()]
+        chat_id = next(filter(is_telegram_chat, chats), message.chat_id)
+        await asyncio.to_thread(runtime.float_mesh_to_telegram, chat_id, **line._asdict())

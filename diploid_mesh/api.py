@@ -1,0 +1,152 @@
+"""A peer inside a Python program."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+from concurrent.futures import Future
+from contextlib import AsyncExitStack
+from contextvars import ContextVar
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from fastapi import APIRouter
+
+from diploid_mesh import settings as configuration
+from diploid_mesh.actions import asking, membership, overview, sending
+from diploid_mesh.actions.asking import AskResult
+from diploid_mesh.actions.sending import SendResult
+from diploid_mesh.assembly import open_peer
+from diploid_mesh.errors import MeshError, RejectedError
+from diploid_mesh.hosts.function import FunctionHost, Handler
+from diploid_mesh.node import Node
+from diploid_mesh.protocol import wire
+from diploid_mesh.protocol.envelope import Action, Reply
+from diploid_mesh.transport.endpoint import Endpoint
+from diploid_mesh.transport.listener import advertised_url
+from diploid_mesh.transport.receiver import Answer, refusal
+from diploid_mesh.turns.drafts import Caller, Draft
+
+H = TypeVar("H", bound=Handler)
+
+
+class MeshNode:
+    """A peer on the running event loop.
+
+    `settings` are those of docs/settings.md. With `listen=False` it opens no port: mount `router` in your
+    own FastAPI app and give its address as `url`.
+    """
+
+    def __init__(
+        self,
+        name: str | None = None,
+        *,
+        vault: str | os.PathLike[str] | None = None,
+        config: str | os.PathLike[str] | None = None,
+        listen: bool = True,
+        **settings: Any,
+    ) -> None:
+        given = {"agent_name": name, "vault_path": vault} | settings
+        self._settings = configuration.load(given, Path(config) if config else None)
+        self._listen = listen
+        self._running: Node | None = None
+        self._stack = AsyncExitStack()
+        self._host: FunctionHost | None = None
+        self._attaching: Future[None] | None = None
+        self._turn: ContextVar[str | None] = ContextVar("mesh_turn", default=None)
+
+    async def start(self) -> None:
+        """The first start creates the key, identity and store."""
+        if self._running:
+            return
+        async with AsyncExitStack() as stack:
+            node = await stack.enter_async_context(open_peer(self._settings, "server", create=True))
+            if self._listen:
+                await stack.enter_async_context(node.listening())
+            else:
+                node.own.register(url=self._settings.url and advertised_url(node.own, self._settings, 0))
+            if self._host:
+                await stack.enter_async_context(node.hosting(self._host))
+            membership.keep_published(node)
+            self._loop, self._running, self._stack = asyncio.get_running_loop(), node, stack.pop_all()
+
+    async def stop(self) -> None:
+        """Running turns get `drain_timeout` to finish. What is queued stays on disk."""
+        try:
+            if self._attaching:
+                await asyncio.wrap_future(self._attaching)
+        finally:
+            await self._stack.aclose()
+            self._running = self._attaching = None
+
+    async def __aenter__(self) -> Self:
+        await self.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.stop()
+
+    @property
+    def name(self) -> str:
+        return self._settings.agent_name or self._node.name
+
+    @property
+    def url(self) -> str | None:
+        return self._node.own.url
+
+    def on_message(self, handler: H) -> H:
+        """Make `handler` the agent; a decorator. Text that it returns answers a `reply=yes` message and
+        closes the thread. If it raises, the turn runs again. A plain function runs on a thread."""
+        if self._host:
+            self._host.handler = handler
+            return handler
+        self._host = FunctionHost(handler, self._turn)
+        if self._running:
+            attach = self._stack.enter_async_context(self._running.hosting(self._host))
+            self._attaching = asyncio.run_coroutine_threadsafe(attach, self._loop)
+        return handler
+
+    async def send(
+        self,
+        agent: str,
+        message: str,
+        *,
+        action: Action = "do",
+        reply: Reply = "yes",
+        ref: str | None = None,
+        session: str | None = None,
+        from_session: str | None = None,
+    ) -> SendResult:
+        """Raises MeshError if nothing was queued. In a handler, the turn rules apply."""
+        draft = Draft(agent, message, action, reply, ref, session, from_session)
+        return await sending.send(self._node, draft, Caller(self._turn.get()))
+
+    async def ask(
+        self, agent: str, message: str, *, timeout: float = asking.DEFAULT_TIMEOUT, session: str | None = None
+    ) -> AskResult:
+        """Wait for the answer. One that comes after `timeout` goes to the handler."""
+        return await asking.ask(
+            self._node, Draft(agent, message, session=session), Caller(self._turn.get()), timeout
+        )
+
+    async def peers(self) -> list[overview.Peer]:
+        return await overview.peers(self._node)
+
+    async def status(self) -> overview.Status:
+        return await overview.status(self._node)
+
+    @cached_property
+    def router(self) -> APIRouter:
+        """The mesh routes, for `app.include_router`. Start the node in that app's lifespan."""
+        return Endpoint(self._receive).router(wire.ROUTES)
+
+    async def _receive(self, body: bytes, headers: Mapping[str, str]) -> Answer:
+        if self._running is None:
+            return refusal(RejectedError(503, "this peer is not started; send again later", retry_after=2))
+        return await self._running.receiver.receive(body, headers)
+
+    @property
+    def _node(self) -> Node:
+        if self._running is None:
+            raise MeshError("this MeshNode is not started; use `async with`, or await start()")
+        return self._running

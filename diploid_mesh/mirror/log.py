@@ -1,0 +1,16 @@
+"""Alerts in the running peer's log, whichever process raised them."""
+
+import logging
+
+from diploid_mesh.mirror import feed
+from diploid_mesh.node import Node
+from diploid_mesh.store.notices import Notice
+
+log = logging.getLogger(__name__)
+
+
+async def plug_in(node: Node) -> None:
+    async def tell(notice: Notice) -> None:
+        log.warning("message %s from %s: %s", notice.message.id, notice.message.peer, notice.detail)
+
+    await feed.follow(node, "log", ["alert"], tell)

@@ -1,0 +1,75 @@
+"""Where an accepted message waits, and the ways out of the inbox other than a turn."""
+
+from diploid_mesh.settings import Settings
+from diploid_mesh.store import facts, messages, notices, peers, rates
+from diploid_mesh.store.database import Tx
+from diploid_mesh.store.messages import Message
+
+# A fetch stops after this much text, so that it fits a model's context. It always gives one message.
+_FETCH_BYTES = 200_000
+
+
+def hold_reason(tx: Tx, peer: str, settings: Settings) -> str | None:
+    """Why a message from `peer` may not wake the agent. If it may, that is counted."""
+    if peers.totals(tx, peer).held:
+        return "behind other held messages"
+    if rates.wait_for(tx, f"wakes:{peer}", settings.max_wakes_per_hour, 3600):
+        return f"{peer} has sent {settings.max_wakes_per_hour} messages within an hour (max_wakes_per_hour)"
+    rates.use(tx, f"wakes:{peer}", settings.max_wakes_per_hour)
+    return None
+
+
+def note_held(tx: Tx, message: Message, reason: str) -> None:
+    messages.move(tx, message, "held", error=reason)
+    if peers.totals(tx, message.peer).held == 1:
+        advice = f"its messages are held until `diploid-mesh release --peer {message.peer}`"
+        notices.post(tx, "alert", message, f"{reason}; {advice}")
+
+
+def release(tx: Tx, message: Message) -> None:
+    messages.move(tx, message, "pending", error=None, queued_at=tx.now)
+    if not peers.totals(tx, message.peer).held:
+        rates.reset(tx, f"wakes:{message.peer}")
+
+
+def release_some(tx: Tx, peer: str | None, limit: int) -> int:
+    condition = "status = 'held'" + (" AND peer = :peer" if peer else "")
+    held = messages.select(tx, f"{condition} ORDER BY seq LIMIT :limit", peer=peer, limit=limit)
+    for message in held:
+        release(tx, message)
+    return len(held)
+
+
+def note_hosted(tx: Tx) -> None:
+    facts.put(tx, "host", "owner", tx.owner)
+
+
+def is_hosted(tx: Tx, living: set[str]) -> bool:
+    """Whether a running process gives messages their turns."""
+    return facts.get(tx, "host", "owner") in living
+
+
+def unread(tx: Tx, chat_id: str | None, *, limit: int, after: int = 0) -> list[Message]:
+    """Waiting messages and DSNs, oldest first."""
+    in_chat = " AND chat_id = :chat_id" if chat_id else ""
+    query = (
+        "SELECT seq, size FROM messages "
+        f"WHERE status = :status AND seq > :after{in_chat} ORDER BY seq LIMIT :n"
+    )
+    rows = [
+        (seq, size)
+        for status in ("pending", "recorded")
+        for seq, size in tx.all(query, status=status, after=after, chat_id=chat_id, n=limit)
+    ]
+    found: list[Message] = []
+    total = 0
+    for seq, size in sorted(rows)[:limit]:
+        total += size
+        if found and total > _FETCH_BYTES:
+            break
+        found.append(messages.get(tx, seq))
+    return found
+
+
+def mark_read(tx: Tx, message: Message) -> Message:
+    return messages.move(tx, message, "done")

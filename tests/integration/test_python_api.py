@@ -1,0 +1,77 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import pytest
+from fastapi import FastAPI
+
+import diploid_mesh
+from diploid_mesh import BlockingMeshNode, MeshError, MeshNode
+from tests.support.outsider import Outsider
+from tests.support.waiting import eventually
+
+EXAMPLES = re.findall(
+    r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/python.md").read_text(), re.S
+)
+
+
+def test_the_exported_names():
+    assert diploid_mesh.__all__ == [
+        "AskResult",
+        "BlockingMeshNode",
+        "MeshError",
+        "MeshNode",
+        "Message",
+        "SendResult",
+    ]
+    assert [getattr(diploid_mesh, name).__name__ for name in diploid_mesh.__all__] == diploid_mesh.__all__
+
+
+@pytest.mark.parametrize("example", EXAMPLES[:2])
+def test_the_manuals_programs_run(example):
+    done = subprocess.run([sys.executable, "-c", example], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("PING\n", "")
+
+
+async def test_the_manuals_router_mounts_in_another_app(home):
+    scope = {}
+    exec(EXAMPLES[2], scope)
+    app: FastAPI = scope["app"]
+    body, headers = Outsider("lin").enrol(home / ".mesh").request("ada")
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://app") as client:
+        assert (await client.post("/mesh/receive", content=body, headers=headers)).status_code == 503
+        async with app.router.lifespan_context(app):
+            assert (await client.post("/mesh/receive", content=body, headers=headers)).status_code == 202
+
+
+async def test_a_late_handler_gets_the_backlog_under_the_turn_rules(vault):
+    seen = []
+    async with MeshNode("ada", vault=vault) as ada, MeshNode("lin", vault=vault, max_sends_per_turn=1) as lin:
+        sent = await ada.send("lin", "early")
+        assert ((await lin.status()).backlog, [peer.name for peer in await lin.peers()]) == (1, ["ada"])
+
+        @lin.on_message
+        async def handle(message):
+            if not message.redelivery:
+                raise RuntimeError("first try")
+            seen.append((await lin.send("ada", "one")).ref)
+            with pytest.raises(MeshError, match="max_sends_per_turn"):
+                await lin.send("ada", "two")
+            seen.append(message.sender)
+
+        await eventually(lambda: len(seen) == 2)
+    assert seen == [sent.id, "ada"]
+
+
+def test_misuse_is_named(vault):
+    with pytest.raises(MeshError, match="did you mean max_hops"):
+        MeshNode("ada", max_hop=3)
+    node = BlockingMeshNode("ada", vault=vault)
+    with pytest.raises(MeshError, match="not started"):
+        node.send("lin", "hi")
+    with node, pytest.raises(MeshError, match="already being served"):
+        BlockingMeshNode("ada", vault=vault).start()
+    with node:
+        assert node.status().url == node.url
