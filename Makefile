@@ -3,7 +3,7 @@ VENV ?= .venv
 NAME ?= demo
 BIN := $(VENV)/bin
 
-.PHONY: install serve test lint constraints clean
+.PHONY: install system serve test chaos bench lint constraints clean
 
 install: $(VENV)/.installed
 
@@ -13,14 +13,24 @@ $(BIN)/uv:
 
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python \
-		--constraint constraints.txt --editable '.[dev,diploid,acp]'
+		--constraint constraints.txt --editable '.[dev,diploid,acp,postgres]'
 	touch $@
 
 serve: install
 	exec $(BIN)/diploid-mesh serve --name $(NAME) $(ARGS)
 
-test: install
+system:
+	.ci/system-packages
+
+test: install system
 	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
+
+chaos: install system
+	$(BIN)/python -m tests.chaos $(ARGS)
+	$(BIN)/python -m tests.chaos --replicas $(ARGS)
+
+bench: install
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -17,9 +17,8 @@ from diploid_mesh.directory.trust import Directory
 from diploid_mesh.directory.vault import Vault
 from diploid_mesh.errors import ConfigError, MeshError
 from diploid_mesh.settings import Settings
-from diploid_mesh.store import lanes, retention, schema, threads, waiters
+from diploid_mesh.store import lanes, opening, retention, threads, waiters
 from diploid_mesh.store.database import Database, Tx
-from diploid_mesh.store.sqlite import Sqlite
 from diploid_mesh.store.store import Store
 from diploid_mesh.transport.courier import Courier
 from diploid_mesh.transport.receiver import Receiver
@@ -156,12 +155,14 @@ async def open_node(
     except OSError as error:
         raise ConfigError(f"{folder}: {error.strerror}; make it writable, or set state_path") from error
     async with AsyncExitStack() as stack:
-        if role == "server":
+        # Replicas may run side by side, but only on a database that all machines can reach.
+        sole_server = role == "server" and not settings.store_url
+        if sole_server:
             stack.callback(_lock_for_serving(folder, own.name).release)
-        database = await asyncio.to_thread(_open_database, folder, role)
+        database = await asyncio.to_thread(opening.open_database, settings.store_url, folder, own.name, role)
         node = Node(settings, own, role, database, dialer or Dialer())
         stack.push_async_callback(node._close)
-        if role == "server":
+        if sole_server:
             # A standby sees us now, and gives the port up.
             try:
                 stack.enter_context(await asyncio.to_thread(port_lock(folder).acquire, timeout=15))
@@ -186,13 +187,3 @@ def _lock_for_serving(folder: Path, name: str) -> FileLock:
             "stop that process, or choose another --name"
         ) from None
     return lock
-
-
-def _open_database(folder: Path, role: Role) -> Database:
-    database = Sqlite(folder / "store.db", role)
-    try:
-        schema.migrate(database)
-    except BaseException:
-        database.close()
-        raise
-    return database

@@ -104,6 +104,7 @@ class Settings(Section):
     vault_path: FilePath = Path("~/.mesh")
     private_key_path: FilePath | None = None
     state_path: FilePath | None = None
+    store_url: Annotated[str, Field(pattern="^postgres(ql)?://")] | None = Field(default=None, repr=False)
     log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
 
     host: str = "127.0.0.1"

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.nodes import Nodes
+from tests.support.postgres import Postgres
 from tests.support.processes import Fleet
 from tests.support.stub import Stub
 
@@ -45,10 +46,35 @@ def fleet(tmp_path, vault):
         yield processes
 
 
+def pytest_generate_tests(metafunc):
+    wanted = (
+        metafunc.definition.get_closest_marker("both_databases")
+        and "sqlite" not in metafunc.function.__name__
+    )
+    if wanted and "database" in metafunc.fixturenames:
+        metafunc.parametrize("database", ["sqlite", "postgres"])
+
+
 @pytest.fixture
-async def nodes(vault):
+def database():
+    return "sqlite"
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def store_url(request, database):
+    return request.getfixturevalue("postgres").new_database() if database == "postgres" else None
+
+
+@pytest.fixture
+async def nodes(vault, store_url):
     """Nodes in this process, on real stores and loopback sockets."""
-    async with Nodes(vault) as opened:
+    async with Nodes(vault, store_url) as opened:
         yield opened
 
 

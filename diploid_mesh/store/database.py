@@ -1,12 +1,18 @@
 """What the store needs from a database."""
 
+import os
+import secrets
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 Row = Sequence[Any]
+
+
+def new_owner(role: str) -> str:
+    return f"{role}-{os.getpid()}-{secrets.token_hex(4)}"
 
 
 class Cursor(Protocol):
@@ -52,12 +58,15 @@ class Tx:
 class Database(ABC):
     """Blocking; each thread gets its own connection. Driver errors come out as StoreError."""
 
-    #: Names this process in the claims that it holds. It starts with the role and a dash.
-    owner: str
     #: Where the data is, without secrets.
     label: str
     #: Column types, by the placeholder that stands for them in migrations.
     types: dict[str, str]
+
+    @property
+    @abstractmethod
+    def owner(self) -> str:
+        """Names this process in the claims that it holds."""
 
     @abstractmethod
     def writing(self) -> AbstractContextManager[Tx]:
@@ -71,8 +80,17 @@ class Database(ABC):
         """The owners whose processes are alive."""
 
     @abstractmethod
-    def listen(self, changed: Callable[[], None]) -> None:
-        """Call `changed`, on the running loop, whenever another process has announced something."""
+    def listen(self, changed: Callable[[], None], disowned: Callable[[], None]) -> None:
+        """On the running loop, call `changed` when another process has announced something, and
+        `disowned` when our claims are no longer ours."""
+
+    @abstractmethod
+    def snapshot(self) -> AbstractContextManager[Callable[[str], Iterable[Row]]]:
+        """Yields a function from a table to its rows, all as of one moment."""
+
+    @abstractmethod
+    def load(self, tx: Tx, table: str, rows: Iterable[Row], *, serial: bool) -> None:
+        """Insert whole rows in bulk. With `serial`, later ones are numbered after them."""
 
     @abstractmethod
     def close(self) -> None: ...

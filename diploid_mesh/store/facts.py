@@ -4,7 +4,7 @@ from typing import Literal
 
 from diploid_mesh.store.database import Tx
 
-Topic = Literal["session", "closed", "registry", "health", "imported", "telegram", "host", "acp"]
+Topic = Literal["session", "closed", "registry", "health", "imported", "telegram", "host", "acp", "store"]
 
 
 def get(tx: Tx, topic: Topic, name: str) -> str | None:

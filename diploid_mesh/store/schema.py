@@ -1,5 +1,7 @@
 """The tables, as an ordered list of migrations. Append to it; never edit a released entry."""
 
+import re
+
 from diploid_mesh.errors import ConfigError
 from diploid_mesh.store.database import Database
 
@@ -11,7 +13,7 @@ CREATE TABLE messages (
     direction TEXT NOT NULL CHECK (direction IN ('in', 'out')),
     kind TEXT NOT NULL,
     peer TEXT NOT NULL,
-    id TEXT NOT NULL,
+    id TEXT {bytewise} NOT NULL,
     chat_id TEXT NOT NULL,
     status TEXT NOT NULL,
     action TEXT NOT NULL,
@@ -119,6 +121,12 @@ CREATE TABLE facts (
 """
 
 MIGRATIONS = [_INITIAL]
+
+
+def tables() -> dict[str, bool]:
+    """Each table, and whether the database numbers its rows."""
+    found = re.findall(r"CREATE TABLE (\w+) \(\s+(seq \{serial\})?", "".join(MIGRATIONS))
+    return {name: bool(serial) for name, serial in found}
 
 
 def migrate(database: Database, migrations: list[str] = MIGRATIONS) -> None:

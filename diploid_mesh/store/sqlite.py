@@ -1,19 +1,17 @@
 """The default database: one SQLite file in WAL mode, synced at every commit."""
 
 import asyncio
-import os
-import secrets
 import sqlite3
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
 
 from diploid_mesh import files
 from diploid_mesh.errors import StoreError
-from diploid_mesh.store.database import Database, Tx
+from diploid_mesh.store.database import Database, Row, Tx, new_owner
 from diploid_mesh.store.presence import Presence
 
 # Under a sender's default timeout, so that a locked store is answered with 503 and not with silence.
@@ -21,12 +19,12 @@ _BUSY_SECONDS = 5.0
 
 
 class Sqlite(Database):
-    types = {"serial": "INTEGER PRIMARY KEY AUTOINCREMENT"}  # noqa: RUF012
+    types = {"serial": "INTEGER PRIMARY KEY AUTOINCREMENT", "bytewise": ""}  # noqa: RUF012
 
     def __init__(self, path: Path, role: str) -> None:
         self.path = path
         self.label = str(path)
-        self.owner = f"{role}-{os.getpid()}-{secrets.token_hex(4)}"
+        self._owner = new_owner(role)
         self._local = threading.local()
         self._connections: list[sqlite3.Connection] = []
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -38,6 +36,10 @@ class Sqlite(Database):
                 )  # Private, and SQLite's side files copy its mode.
             self._connection().execute("PRAGMA journal_mode = WAL")
             self._presence = Presence(path.parent / "live", self.owner)
+
+    @property
+    def owner(self) -> str:
+        return self._owner
 
     def _connection(self) -> sqlite3.Connection:
         connection: sqlite3.Connection | None = getattr(self._local, "connection", None)
@@ -83,10 +85,20 @@ class Sqlite(Database):
         with self._translated():
             yield Tx(self._connection().execute, self.owner)
 
+    @contextmanager
+    def snapshot(self) -> Iterator[Callable[[str], Iterable[Row]]]:
+        with self._translated(), closing(sqlite3.connect(self.path, _BUSY_SECONDS)) as connection:
+            connection.execute("BEGIN")
+            yield lambda table: connection.execute(f"SELECT * FROM {table}")
+
+    def load(self, tx: Tx, table: str, rows: Iterable[Row], *, serial: bool) -> None:
+        marks = ", ".join("?" for _ in tx.all(f"PRAGMA table_info({table})"))
+        self._connection().executemany(f"INSERT INTO {table} VALUES ({marks})", rows)
+
     def living(self, tx: Tx) -> set[str]:
         return self._presence.visit(ring=False)
 
-    def listen(self, changed: Callable[[], None]) -> None:
+    def listen(self, changed: Callable[[], None], disowned: Callable[[], None]) -> None:
         def rung() -> None:
             self._presence.drain()
             changed()

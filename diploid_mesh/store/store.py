@@ -39,6 +39,8 @@ class Store:
         self.database = database
         #: Run inside each transaction that announces their topic, just before it commits.
         self.followers: dict[str, Callable[[Tx], None]] = {}
+        #: Tasks that work under a claim, and must stop if this process loses its claims.
+        self.claimants: set[asyncio.Task[None]] = set()
         self._loop = asyncio.get_running_loop()
         self._watches: dict[Watch, tuple[str, ...]] = {}
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
@@ -46,7 +48,7 @@ class Store:
         self._readers = ThreadPoolExecutor(2, "mesh-read")
         self._writer = threading.Thread(target=self._write_batches, name="mesh-write", daemon=True)
         self._writer.start()
-        database.listen(self._wake_all)
+        database.listen(self._wake_all, self._disowned)
 
     async def write(self, work: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Return once `work` is on disk. If it raises, nothing of it is kept."""
@@ -139,3 +141,8 @@ class Store:
     def _wake_all(self) -> None:
         for watch in self._watches:
             watch.event.set()
+
+    def _disowned(self) -> None:
+        log.error("the store was out of reach for too long, so running turns are stopped and will run again")
+        for task in self.claimants:
+            task.cancel()

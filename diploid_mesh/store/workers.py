@@ -54,6 +54,7 @@ class Workers(ABC, Generic[Job]):
         """Claims ride in whichever transaction makes a lane ready. This loop adds the moments that none
         of ours marks: a rest ending, another process's write, another process's death."""
         self._claiming = True
+        problem = None
         self._store.followers[self._direction] = self._claim
         with self._store.watch() as watch:
             self._due = watch.event
@@ -61,8 +62,11 @@ class Workers(ABC, Generic[Job]):
                 try:
                     if self.among() != ():
                         await self._store.write(self._take_over)
+                    problem = None
                 except StoreError as error:
-                    log.error("%s", error)
+                    if str(error) != problem:
+                        log.error("%s", error)
+                    problem = str(error)
                 except Exception:
                     log.exception("cannot look for work")
                 await watch.wait(_LOOK_EVERY)
@@ -94,7 +98,7 @@ class Workers(ABC, Generic[Job]):
         if not self._claiming:
             return
         for head in lanes.claim(tx, self._direction, limit=self._limit, among=self.among()):
-            tx.then(partial(self._start, head, self.begin(tx, head)))
+            tx.then(partial(self._start, head, self.begin(tx, head), tx.owner))
         tx.then(partial(self._wake_at, lanes.next_due(tx, self._direction)))
 
     def _wake_at(self, moment: float | None) -> None:
@@ -103,10 +107,13 @@ class Workers(ABC, Generic[Job]):
         if moment is not None:
             self._timer = asyncio.get_running_loop().call_later(moment - time.time() + 0.002, self._due.set)
 
-    def _start(self, head: Message, job: Job) -> None:
+    def _start(self, head: Message, job: Job, owner: str) -> None:
+        if owner != self._store.database.owner:
+            return  # The claim was lost as it committed, and will be taken over.
         task = asyncio.create_task(self._see_through(head, job))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        for tasks in (self._tasks, self._store.claimants):
+            tasks.add(task)
+            task.add_done_callback(tasks.discard)
 
     async def _see_through(self, head: Message, job: Job) -> None:
         try:

@@ -11,6 +11,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from diploid_mesh.errors import ConfigError
+from diploid_mesh.transport.connections import Pool
 
 _CLOSE_SECONDS = 1.0
 
@@ -39,8 +40,10 @@ def bind(host: str, port: int) -> socket.socket:
 async def serving(
     app: ASGIApp, listener: socket.socket, *, tls_cert: Path | None = None, tls_key: Path | None = None
 ) -> AsyncIterator[None]:
+    pool = Pool()
     config = uvicorn.Config(
         app,
+        http=pool.protocol(),
         log_config=None,
         log_level="error",
         access_log=False,
@@ -62,9 +65,11 @@ async def serving(
     server = _Server(config)
     # The socket listens already, so connections wait for this task and none is refused.
     task = asyncio.create_task(server.serve([listener]))
+    sweeper = asyncio.create_task(pool.drop_slow_ones())
     try:
         yield
     finally:
+        sweeper.cancel()
         server.should_exit = True
         # An idle TLS connection, or a client that stalls, would otherwise hold the shutdown up.
         while not (await asyncio.wait([task], timeout=_CLOSE_SECONDS))[0]:

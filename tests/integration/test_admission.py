@@ -17,6 +17,8 @@ from tests.support.nodes import Scripted, stored
 from tests.support.outsider import Outsider
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.both_databases
+
 MIB = 1024 * 1024
 BOUNCE = "[mesh-dsn][status:failed][reason:internal-error] It broke."
 

@@ -12,6 +12,8 @@ from tests.support.nodes import Scripted, stored
 from tests.support.outsider import Outsider
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.both_databases
+
 
 @pytest.fixture
 def lin(vault, stub):

@@ -15,6 +15,8 @@ from tests.support.outsider import Outsider
 from tests.support.stub import Stub
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.both_databases
+
 BUSY = (503, {"reason": "later"})
 BOUNCE = "[mesh-dsn][status:failed][reason:internal-error] It broke."
 

@@ -11,6 +11,8 @@ from tests.support.nodes import Scripted, stored
 from tests.support.outsider import Outsider
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.both_databases
+
 
 @pytest.fixture
 def ada(vault, stub):

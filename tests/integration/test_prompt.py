@@ -11,6 +11,8 @@ from tests.support.nodes import Scripted
 from tests.support.outsider import Outsider
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.both_databases
+
 
 @pytest.mark.parametrize(
     ("reply", "duty"), [("yes", "It wants an answer"), ("no", "exceptional case"), ("end", "Do not answer")]

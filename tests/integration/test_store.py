@@ -13,6 +13,8 @@ from diploid_mesh.store import facts, messages, retention, schema
 from tests.support.nodes import stored
 from tests.support.outsider import Outsider
 
+pytestmark = pytest.mark.both_databases
+
 
 @pytest.fixture
 def ada(vault):

@@ -13,6 +13,8 @@ from tests.support.outsider import Outsider
 from tests.support.stub import Stub
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.both_databases
+
 TOKEN = "123:secret"
 
 

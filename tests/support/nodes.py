@@ -25,12 +25,15 @@ class Scripted(Host):
 
 
 class Nodes:
-    def __init__(self, vault):
-        self.vault = vault
+    def __init__(self, vault, store_url=None):
+        self.vault, self.store_url = vault, store_url
         self._stacks = {}
 
     def settings(self, name, **values):
-        return settings.load({"agent_name": name, "vault_path": self.vault, "drain_timeout": 0.1} | values)
+        return settings.load(
+            {"agent_name": name, "vault_path": self.vault, "drain_timeout": 0.1, "store_url": self.store_url}
+            | values
+        )
 
     async def open(self, name, role="server", *, host=None, listen=False, dialer=None, **values):
         stack = AsyncExitStack()

@@ -1,0 +1,160 @@
+"""PostgreSQL, for several replicas of one identity. Each identity has a schema of its own."""
+
+import hashlib
+import re
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache, partial
+from typing import Any
+
+import psycopg
+from psycopg.abc import Buffer
+from psycopg.adapt import Loader
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.sql import Identifier
+
+from diploid_mesh.errors import ConfigError, StoreError
+from diploid_mesh.store.database import Cursor, Database, Row, Tx
+from diploid_mesh.store.lease import Lease
+from diploid_mesh.text import one_line
+
+Connection = psycopg.Connection[Any]
+
+_CONNECTION_DEFAULTS = {"connect_timeout": 3, "tcp_user_timeout": 5000, "keepalives_idle": 5}
+# A replica that freezes inside a transaction must not keep the write lock.
+_SESSION = (
+    "SET synchronous_commit = on; SET lock_timeout = '5s'; SET idle_in_transaction_session_timeout = '5s'"
+)
+
+
+def _escape(value: object) -> object:
+    """PostgreSQL's text refuses NUL, and a message may hold one."""
+    return value.replace("\uffff", "\uffff1").replace("\0", "\uffff0") if isinstance(value, str) else value
+
+
+class _Unescaper(Loader):
+    def load(self, data: Buffer) -> str:
+        return str(data, "utf-8").replace("\uffff0", "\0").replace("\uffff1", "\uffff")
+
+
+@lru_cache(maxsize=512)
+def _placeholders(sql: str) -> str:
+    return re.sub(r"(?<![:\w]):(\w+)", r"%(\1)s", sql.replace("%", "%%"))
+
+
+def _execute(connection: Connection, sql: str, values: dict[str, Any]) -> Cursor:
+    return connection.execute(_placeholders(sql), {name: _escape(value) for name, value in values.items()})
+
+
+class Postgres(Database):
+    types = {"serial": "BIGSERIAL PRIMARY KEY", "bytewise": 'COLLATE "C"'}  # noqa: RUF012
+
+    def __init__(self, url: str, name: str, role: str) -> None:
+        try:
+            options = conninfo_to_dict(url)
+        except psycopg.Error:
+            # Its own message may quote the password.
+            raise ConfigError(
+                "store_url: malformed; write postgresql://USER:PASSWORD@HOST/DATABASE"
+            ) from None
+        self._conninfo = make_conninfo(
+            url, **{k: v for k, v in _CONNECTION_DEFAULTS.items() if k not in options}
+        )
+        digest = hashlib.sha256(name.encode())
+        # Longer identifiers are cut at 63 bytes, and two names could then share a schema.
+        schema = f"mesh_{name}" if len(name) <= 58 else f"mesh_{name[:40]}_{digest.hexdigest()[:16]}"
+        self._schema = Identifier(schema).as_string()
+        self._begin = f"BEGIN; SELECT pg_advisory_xact_lock({int.from_bytes(digest.digest()[:7])})"
+        self.label = f"PostgreSQL {options.get('host', '')}/{options.get('dbname', '')}, schema {schema}"
+        self._connections: dict[int, tuple[int, Connection]] = {}
+        with self._translated():
+            with self._connect() as connection:
+                connection.execute(self._begin)
+                if not connection.execute("SELECT current_schema()").fetchall()[0][0]:
+                    connection.execute(f"CREATE SCHEMA {self._schema}")
+                connection.execute(f"{Lease.TABLE}; COMMIT")
+            self._lease = Lease(self._connect, self._schema, role)
+
+    @property
+    def owner(self) -> str:
+        return self._lease.owner
+
+    def _connect(self) -> Connection:
+        connection = psycopg.connect(self._conninfo, autocommit=True, client_encoding="utf8")
+        connection.adapters.register_loader("text", _Unescaper)
+        connection.execute(f"SET search_path = {self._schema}; {_SESSION}")
+        return connection
+
+    def _connection(self) -> Connection:
+        """This thread's. One from before an outage is replaced, so that no caller finds it dead."""
+        thread = threading.get_ident()
+        outages, connection = self._connections.get(thread, (0, None))
+        if connection is None or connection.closed or outages != self._lease.outages:
+            if connection:
+                connection.close()
+            outages, connection = self._lease.outages, self._connect()
+            self._connections[thread] = outages, connection
+        return connection
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except psycopg.Error as error:
+            raise StoreError(
+                f"{self.label}: {one_line(str(error))}; check the server and store_url"
+            ) from error
+
+    @contextmanager
+    def writing(self) -> Iterator[Tx]:
+        """One writer at a time, as in SQLite, so the same queries are right on both."""
+        if not self._lease.is_held():
+            raise StoreError(f"{self.label}: out of reach; check the server and store_url")
+        with self._translated():
+            connection = self._connection()
+            try:
+                connection.execute(self._begin)
+                tx = Tx(partial(_execute, connection), self.owner)
+                yield tx
+            except BaseException:
+                with suppress(psycopg.Error):
+                    connection.execute("ROLLBACK")
+                raise
+            try:
+                connection.execute(f"NOTIFY {self._schema}, '{tx.owner}'; COMMIT" if tx.topics else "COMMIT")
+            except psycopg.Error:
+                if tx.topics:
+                    self._lease.forfeit()  # It may have committed, with claims that we never start.
+                raise
+
+    @contextmanager
+    def reading(self) -> Iterator[Tx]:
+        with self._translated():
+            yield Tx(partial(_execute, self._connection()), self.owner)
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Callable[[str], Iterable[Row]]]:
+        with self._translated(), self._connect() as connection:
+            connection.execute(
+                "SET idle_in_transaction_session_timeout = 0; BEGIN ISOLATION LEVEL REPEATABLE READ"
+            )
+            yield lambda table: connection.cursor().stream(f"SELECT * FROM {table}")
+
+    def load(self, tx: Tx, table: str, rows: Iterable[Row], *, serial: bool) -> None:
+        with self._connection().cursor().copy(f"COPY {table} FROM STDIN") as copy:
+            for row in rows:
+                copy.write_row([_escape(value) for value in row])
+        if serial:
+            tx.one(f"SELECT setval(pg_get_serial_sequence('{table}', 'seq'), max(seq)) FROM {table}")
+
+    def living(self, tx: Tx) -> set[str]:
+        return {owner for (owner,) in tx.all(Lease.LIVING)} | {self.owner}
+
+    def listen(self, changed: Callable[[], None], disowned: Callable[[], None]) -> None:
+        self._lease.watch(changed, disowned)
+
+    def close(self) -> None:
+        self._lease.end()
+        for _, connection in self._connections.values():
+            connection.close()
