@@ -1,0 +1,1 @@
+"""`python -m benchmarks`: our figures beside their comparisons, measured in one run."""
