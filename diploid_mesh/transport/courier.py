@@ -25,6 +25,7 @@ from diploid_mesh.text import one_line
 log = logging.getLogger(__name__)
 
 MAX_PARALLEL_PEERS = 256
+_FIRST_LOOK = 0.02
 _SHORTEST_REST = 0.05
 
 
@@ -64,6 +65,7 @@ class Courier(Workers[Message]):
         tries = 1 if settings.outbox_enabled else max(1, settings.delivery_retries)
         deadline = time.monotonic() + tries * (settings.delivery_timeout + settings.delivery_backoff + 1)
         with self._store.watch(message.topic, f"resting:{message.queue}") as watch:
+            await watch.wait(_FIRST_LOOK)  # A look at once would only compete with the first attempt.
             while True:
                 message, resting = await self._store.read(_standing, message)
                 left = deadline - time.monotonic()
