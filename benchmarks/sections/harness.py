@@ -64,6 +64,7 @@ def _warm(bench: Bench, name: str, sender: Outsider, python: str) -> Iterator[Ha
     enrol(harness.vault, name, harness.url, harness.vault / "keys")
     _turn(harness.serve(), sender)
     yield harness
+    assert harness.process
     harness.process.kill()  # Or it would work on its backlog during the next run.
 
 
