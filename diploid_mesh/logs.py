@@ -11,6 +11,8 @@ class _LineFormatter(logging.Formatter):
 
 
 def configure(level: str) -> None:
+    # We print none of these, and a line is logged for every message.
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     handler = logging.StreamHandler()
     handler.setFormatter(_LineFormatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)

@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import uvloop
 from diploid_agent.config import TimerConfig
@@ -20,6 +21,7 @@ from tests.fleet.common import enrol
 from tests.support import environments
 from tests.support.harness import Harness
 from tests.support.outsider import Outsider
+from tests.support.waiting import until
 
 _PUBLISHED = "diploid-mesh 0.1.3"
 # Lets the harness finish its bookkeeping, and keeps our polling away from the measured moment.
@@ -68,20 +70,24 @@ def _warm(bench: Bench, name: str, sender: Outsider, python: str) -> Iterator[Ha
     harness.process.kill()  # Or it would work on its backlog during the next run.
 
 
+def _prompts(harness: Harness) -> list[dict[str, Any]]:
+    """Without those with which the harness has its memory summarised."""
+    return [event for event in harness.agent.events("prompt") if not event["prompt"].startswith("Summarize")]
+
+
 def _turn(harness: Harness, sender: Outsider) -> tuple[float, float]:
     """When the turn started, and how long after the 202."""
-    before = len(harness.agent.events("prompt"))
+    before = len(_prompts(harness))
     accepted = uvloop.run(load.post_each(harness.port, iter([load.signed(sender, harness.name)])))
     time.sleep(_REST)
-    harness.agent.events("finished", before + 1)
-    (prompt,) = harness.agent.events("prompt")[before:]
+    (prompt,) = until(lambda: _prompts(harness)[before:])
     time.sleep(_REST)
     return prompt["at"], prompt["at"] - accepted
 
 
 def _across_the_timer(harness: Harness, sender: Outsider, count: int) -> Iterator[float]:
     period = TimerConfig().interval_seconds
-    tick = harness.agent.events("prompt")[-1]["at"]
+    tick = _prompts(harness)[-1]["at"]
     for number in range(count):
         time.sleep(max(0, tick + period * (number + 0.5) / count - time.time()))
         tick, delay = _turn(harness, sender)

@@ -78,6 +78,7 @@ CREATE TABLE turns (
     owner TEXT,
     started_at DOUBLE PRECISION NOT NULL
 );
+CREATE INDEX turns_by_age ON turns (started_at);
 CREATE INDEX turns_running ON turns (owner) WHERE owner IS NOT NULL;
 
 CREATE TABLE waiters (

@@ -8,6 +8,7 @@ from diploid_mesh.store.messages import Message
 
 # How far back a reply looks for its question.
 _LOOK_BACK = 200
+_SEEN = ("running", "done", "queued", "delivered", "failed")
 
 
 def closes(tx: Tx, ref: str, named: Iterable[Message]) -> bool:
@@ -48,16 +49,20 @@ def open_question(tx: Tx, peer: str, chat_id: str | None, *, unseen_too: bool) -
 def recent(tx: Tx, chat_id: str, *, limit: int, but: str | None = None) -> list[tuple[Message, bool]]:
     """The last message of each of the chat's latest threads, newest first, and whether it is closed.
     Messages that the agent has yet to see are left out, as is the one with the id `but`."""
-    rows = tx.all(
-        "SELECT seq, coalesce(thread, seq), id, status, kind FROM messages "
-        "WHERE chat_id = :chat_id ORDER BY seq DESC LIMIT :limit",
-        chat_id=chat_id,
-        limit=_LOOK_BACK,
-    )
     latest: dict[int, int] = {}
-    for seq, root, id, status, kind in rows:
-        if kind == "message" and id != but and status in ("running", "done", "queued", "delivered", "failed"):
-            latest.setdefault(root, seq)
+    # Mostly the first few messages are enough.
+    for look_back in (2 * limit, _LOOK_BACK):
+        rows = tx.all(
+            "SELECT seq, coalesce(thread, seq), id, status, kind FROM messages "
+            "WHERE chat_id = :chat_id ORDER BY seq DESC LIMIT :limit",
+            chat_id=chat_id,
+            limit=look_back,
+        )
+        for seq, root, id, status, kind in rows:
+            if kind == "message" and id != but and status in _SEEN:
+                latest.setdefault(root, seq)
+        if len(latest) >= limit or len(rows) < look_back:
+            break
     found = [messages.get(tx, seq) for seq in list(latest.values())[:limit]]
     return [(message, is_closed(tx, message)) for message in found]
 
