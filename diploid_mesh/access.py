@@ -8,6 +8,9 @@ from diploid_mesh import files
 from diploid_mesh.errors import ConfigError
 from diploid_mesh.settings import MIN_TOKEN_LENGTH, Settings
 
+REFUSAL = {"error": "send Authorization: Bearer TOKEN"}
+CHALLENGE = {"WWW-Authenticate": "Bearer"}
+
 
 def token_path(state_path: Path) -> Path:
     return state_path / "token"

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from diploid_mesh import duty
+from diploid_mesh.actions import pairing, rotation
 from diploid_mesh.mirror import log, telegram
 from diploid_mesh.node import Node, Role, open_node
 from diploid_mesh.settings import Settings
@@ -15,6 +16,8 @@ async def open_peer(
 ) -> AsyncIterator[Node]:
     async with open_node(settings, role, create=create) as node, AsyncExitStack() as stack:
         if role != "client":
+            pairing.plug_in(node)
+            rotation.plug_in(node)
             await log.plug_in(node)
             await telegram.plug_in(node)
         if role == "standby":

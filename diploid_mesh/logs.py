@@ -1,19 +1,43 @@
 """Log output for our own commands. Embedded, we leave logging to the application."""
 
+import json
 import logging
+from datetime import UTC, datetime
 
 from diploid_mesh.text import printable
 
+_FIELDS = ("message_id", "peer")
+
+
+def about(message_id: str | None, peer: str) -> dict[str, str | None]:
+    """A log call's `extra`."""
+    return dict(zip(_FIELDS, (message_id, peer), strict=True))
+
 
 class _LineFormatter(logging.Formatter):
+    def __init__(self) -> None:
+        super().__init__("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S")
+
     def formatMessage(self, record: logging.LogRecord) -> str:
         return printable(super().formatMessage(record)).replace("\n", "\\n")
 
 
-def configure(level: str) -> None:
+class _JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        fields = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "message": record.getMessage(),
+            **{name: getattr(record, name, None) for name in _FIELDS},
+            "exception": self.formatException(record.exc_info) if record.exc_info else None,
+        }
+        return json.dumps({name: value for name, value in fields.items() if value is not None})
+
+
+def configure(level: str, format: str = "text") -> None:
     # We print none of these, and a line is logged for every message.
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     handler = logging.StreamHandler()
-    handler.setFormatter(_LineFormatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    handler.setFormatter(_JsonFormatter() if format == "json" else _LineFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("diploid_mesh").setLevel(level.upper())

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from filelock import FileLock, Timeout
 
-from diploid_mesh import files
+from diploid_mesh import access, files
 from diploid_mesh.dialer import Dialer
 from diploid_mesh.directory import own as own_identity
 from diploid_mesh.directory.own import Own
@@ -21,6 +21,7 @@ from diploid_mesh.store import lanes, opening, retention, threads, waiters
 from diploid_mesh.store.database import Database, Tx
 from diploid_mesh.store.store import Store
 from diploid_mesh.transport.courier import Courier
+from diploid_mesh.transport.poster import Poster
 from diploid_mesh.transport.receiver import Receiver
 from diploid_mesh.turns.dispatcher import Dispatcher, Host
 from diploid_mesh.turns.outgoing import Outgoing
@@ -42,8 +43,11 @@ class Node:
         self.store = Store(database)
         self.directory = Directory(settings, own, dialer)
         self.outgoing = Outgoing(own.name, settings, database.living)
-        self.courier = Courier(own, settings, self.directory, dialer, self.store, resident=role == "server")
-        self.receiver = Receiver(own.name, settings, self.directory, self.store)
+        self.poster = Poster(own, settings, dialer)
+        self.courier = Courier(
+            own, settings, self.directory, self.poster, self.store, resident=role == "server"
+        )
+        self.receiver = Receiver(own, settings, self.directory, self.store)
         self._tasks: set[asyncio.Task[None]] = set()
         self._closed_threads: files.Stamp | None = None
 
@@ -83,9 +87,11 @@ class Node:
     @asynccontextmanager
     async def listening(self) -> AsyncIterator[str]:
         """Serve the mesh routes; yields our URL."""
-        from diploid_mesh.transport import listener
+        from diploid_mesh.transport import listener, monitoring
 
-        async with listener.listening(self.own, self.settings, self.receiver.receive) as url:
+        token = access.token(self.settings, self.state_path)
+        watched = monitoring.router(self.store, self.receiver.answers, token)
+        async with listener.listening(self.own, self.settings, self.receiver.receive, watched) as url:
             yield url
 
     @asynccontextmanager

@@ -48,6 +48,13 @@ def _pin(value: str) -> str:
     return digits
 
 
+def _secret(value: str) -> str:
+    # Whoever is on the network sees proofs made with it, and could test guesses against them.
+    if len(value) < 32 or len(set(value)) < 10:
+        raise ValueError("could be guessed; make one with `diploid-mesh secret`")
+    return value
+
+
 def _chat_map(value: object) -> object:
     if isinstance(value, str):
         value = wire.json_object(value)
@@ -105,12 +112,15 @@ class Settings(Section):
     private_key_path: FilePath | None = None
     state_path: FilePath | None = None
     store_url: Annotated[str, Field(pattern="^postgres(ql)?://")] | None = Field(default=None, repr=False)
+    log_format: Annotated[Literal["text", "json"], AnyCase] = "text"
     log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
 
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] | None = None
     url: Url | None = None
     route: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] = "receive"
+    discover: bool = False
+    mesh_secret: Annotated[str, AfterValidator(_secret)] | None = Field(default=None, repr=False)
     tls_cert: FilePath | None = None
     tls_key: FilePath | None = None
     token: Annotated[str, Field(min_length=MIN_TOKEN_LENGTH, pattern="^[!-~]+$")] | None = Field(
@@ -228,9 +238,10 @@ def is_our_module(module: object) -> bool:
 
 
 def from_environment(environment: Mapping[str, str] = os.environ) -> list[Layer]:
-    paths: dict[str, tuple[str, ...]] = {"MESH_REGISTRY_ALLOW_INSECURE": ("allow_insecure_registry",)} | {
-        "MESH_" + "_".join(path).upper(): path for path in _known_paths()
-    }
+    paths: dict[str, tuple[str, ...]] = {
+        "MESH_REGISTRY_ALLOW_INSECURE": ("allow_insecure_registry",),
+        "MESH_SECRET": ("mesh_secret",),
+    } | {"MESH_" + "_".join(path).upper(): path for path in _known_paths()}
     return [
         Layer(variable, {path[0]: {path[1]: value} if path[1:] else value})
         for variable, path in paths.items()

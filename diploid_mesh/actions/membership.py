@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from diploid_mesh.dialer import permitted
-from diploid_mesh.directory.own import machine_addresses
+from diploid_mesh.directory.own import on_this_machine
 from diploid_mesh.directory.trust import SyncReport
 from diploid_mesh.errors import ConfigError, MeshError, RegistryError
 from diploid_mesh.node import Node
@@ -69,10 +69,9 @@ async def vetted_url(node: Node, url: str | None) -> str | None:
     if not found:
         raise MeshError(f"{addresses.host_of(url)} does not resolve; check the url")
     ours = node.own.url or node.settings.url
-    on_this_machine = all(
-        addresses.is_loopback(address) or address in machine_addresses() for address in found
+    is_ours = url == ours or (
+        on_this_machine(found) and (not ours or urlsplit(ours).port == urlsplit(url).port)
     )
-    is_ours = url == ours or (on_this_machine and (not ours or urlsplit(ours).port == urlsplit(url).port))
     for address in found:
         permitted(
             addresses.host_of(url),

@@ -31,6 +31,7 @@ class Peer:
     #: The part of its backlog that waits for the operator.
     held: int = 0
     last_contact: float | None = None
+    policy: str = "allow"
     #: What is wrong with its identity file, or why we last failed to reach it.
     problem: str | None = None
 
@@ -40,6 +41,7 @@ class Check:
     name: str
     ok: bool
     detail: str
+    cure: str | None = None
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,7 @@ def _peer(identity: Identity, totals: Totals) -> Peer:
         backlog=totals.backlog,
         queued=totals.queued,
         held=totals.held,
+        policy=totals.policy,
         last_contact=totals.last_contact,
         problem=problem,
     )
@@ -115,7 +118,13 @@ async def check(name: str, probe: Callable[[], Awaitable[str]]) -> Check:
     try:
         return Check(name, True, await probe())
     except MeshError as error:
-        return Check(name, False, str(error))
+        return failed(name, error)
+
+
+def failed(name: str, error: MeshError) -> Check:
+    # Our errors read "cause; cure".
+    cause, _, cure = str(error).rpartition("; ")
+    return Check(name, False, cause or cure, cure if cause else "correct this and check again")
 
 
 async def _key(node: Node) -> str:
@@ -144,11 +153,11 @@ async def _backlog(node: Node) -> str:
     summary = f"{backlog} in the inbox, {queued} in the outbox"
     for name, total in totals.items():
         if total.at_limit(node.settings):
-            raise MeshError(f"{summary}; {name}'s backlog is at its limit, so let the agent catch up")
-        if total.held:
-            raise MeshError(f"{summary}; {total.held} from {name} wait for `diploid-mesh release`")
+            raise MeshError(f"{summary}, {name}'s at its limit; let the agent catch up")
+        if total.held and total.policy == "allow":
+            raise MeshError(f"{summary}, {total.held} held from {name}; run `diploid-mesh release {name}`")
         if total.queued and total.last_error:
-            raise MeshError(f"{summary}; delivery to {name} is failing: {total.last_error}")
+            raise MeshError(f"{summary}, failing for {name} ({total.last_error}); check that peer")
     return summary
 
 

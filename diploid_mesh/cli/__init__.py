@@ -3,7 +3,7 @@
 import click
 
 from diploid_mesh import __version__
-from diploid_mesh.cli import identity, messages, registry, serving, store
+from diploid_mesh.cli import console, discovery, identity, messages, registry, serving, store, trust
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -12,6 +12,6 @@ def main() -> None:
     """Make an AI agent a peer on a signed mesh."""
 
 
-for _module in (serving, messages, identity, registry, store):
+for _module in (serving, messages, identity, trust, discovery, registry, console, store):
     for _command in _module.COMMANDS:
         main.add_command(_command)

@@ -40,7 +40,9 @@ def with_settings(*flags: str, quiet: bool = True) -> Callable[[Body], Callback]
             try:
                 logs.configure("warning")
                 values = settings.load(given, config)
-                logs.configure("error" if quiet and values.log_level != "debug" else values.log_level)
+                logs.configure(
+                    "error" if quiet and values.log_level != "debug" else values.log_level, values.log_format
+                )
                 with asyncio.Runner(loop_factory=new_loop) as runner:
                     runner.run(body(values, **options))
             except MeshError as error:

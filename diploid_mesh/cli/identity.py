@@ -1,11 +1,12 @@
 """Commands for our own identity and for the vault."""
 
 from pathlib import Path
+from typing import get_args
 
 import click
 
 from diploid_mesh import files
-from diploid_mesh.actions import membership, overview
+from diploid_mesh.actions import control, membership, overview
 from diploid_mesh.cli.common import echo, echo_json, echo_table, json_option, with_node, with_settings
 from diploid_mesh.directory import own
 from diploid_mesh.directory.vault import Vault
@@ -13,6 +14,7 @@ from diploid_mesh.errors import ConfigError
 from diploid_mesh.node import Node, open_node
 from diploid_mesh.protocol import addresses, signing
 from diploid_mesh.settings import Settings
+from diploid_mesh.store.peers import Policy
 
 
 @click.command()
@@ -67,9 +69,18 @@ async def list_peers(settings: Settings, as_json: bool) -> None:
         echo_json(found)
         return
     echo_table(
-        ("NAME", "ROLE", "URL", "FINGERPRINT", "INBOX", "HELD", "OUTBOX"),
+        ("NAME", "ROLE", "POLICY", "URL", "FINGERPRINT", "INBOX", "HELD", "OUTBOX"),
         (
-            (p.name, p.role, p.url or "", p.fingerprint or "", str(p.backlog), str(p.held), str(p.queued))
+            (
+                p.name,
+                p.role,
+                p.policy,
+                p.url or "",
+                p.fingerprint or "",
+                str(p.backlog),
+                str(p.held),
+                str(p.queued),
+            )
             for p in found
         ),
     )
@@ -135,6 +146,19 @@ async def remove(settings: Settings, peer: str) -> None:
             f"{settings.vault_path} has no peer {peer!r}; `diploid-mesh peers list` shows the names"
         )
     echo(f"removed {peer.lower()}")
+
+
+@peers.command("policy")
+@click.argument("peer")
+@click.argument("policy", type=click.Choice(get_args(Policy), case_sensitive=False))
+@with_node()
+async def set_policy(node: Node, peer: str, policy: Policy) -> None:
+    """Let PEER's messages run, hold them for `release`, or refuse them."""
+    held = await control.set_policy(node, peer, policy)
+    echo(
+        f"{peer.lower()}: {policy}"
+        + (f"; {held} held until `diploid-mesh release {peer.lower()}`" if held else "")
+    )
 
 
 COMMANDS = [init, whoami, peers]

@@ -6,7 +6,7 @@ from typing import get_args
 
 import click
 
-from diploid_mesh.actions import asking, inbox, reading, sending
+from diploid_mesh.actions import asking, control, inbox, reading, sending
 from diploid_mesh.actions.sending import SendResult
 from diploid_mesh.assembly import open_peer
 from diploid_mesh.cli.common import echo, echo_json, json_option, with_node, with_settings
@@ -89,6 +89,14 @@ async def release(node: Node, target: str | None, peer: str | None) -> None:
     echo(f"released {await inbox.release(node, peer=peer, id=target)}")
 
 
+@click.command()
+@click.argument("id")
+@with_node()
+async def cancel(node: Node, id: str) -> None:
+    """Withdraw a message that is queued, pending or held, or dismiss a failed one. Its sender is told."""
+    echo(f"cancelled {(await control.cancel(node, id)).id}")
+
+
 def _report(result: SendResult | asking.AskResult, as_json: bool, *, err: bool = False) -> None:
     if as_json:
         echo_json(result)
@@ -164,4 +172,4 @@ def _row(message: Message, *, whole: bool) -> str:
     )
 
 
-COMMANDS = [send, log, retry, release]
+COMMANDS = [send, log, retry, release, cancel]

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,8 @@ class Identity:
     source: str | None
     # The URL as the network gave it. Once the operator edits `url`, the two differ and the guard lifts.
     public_only_url: str | None
+    #: The key before the last rotation, and the time until which it is still good.
+    previous: tuple[signing.PublicKey, float] | None = None
 
     @cached_property
     def key(self) -> signing.PublicKey:
@@ -50,6 +53,14 @@ class Identity:
             return signing.parse_public_key(text)
         except ValueError as error:
             raise ConfigError(f"{where}: {error}; paste what `diploid-mesh whoami` prints there") from error
+
+    def previous_keys(self, now: float) -> list[signing.PublicKey]:
+        return [self.previous[0]] if self.previous and now < self.previous[1] else []
+
+    def as_previous(self, until: float) -> dict[str, str | None]:
+        """The fields that keep the present key valid beside a new one."""
+        moment = datetime.fromtimestamp(until, UTC).isoformat(timespec="seconds")
+        return {"previous_key": signing.public_base64(self.key), "previous_key_until": moment}
 
     def reach(self, allow_loopback: bool) -> addresses.Scope:
         guarded = self.url == self.public_only_url and not (allow_loopback or self.allow_loopback)
@@ -77,6 +88,13 @@ def read(name: str, path: Path) -> Identity:
         url = addresses.checked_url(written) if (written := text("url")) else None
     except ValueError as error:
         raise ConfigError(f"{path}: {'.'.join(_WEBHOOK)}.url: {error}") from error
+    try:
+        previous = None
+        if earlier := text("previous_key"):
+            until = datetime.fromisoformat(text("previous_key_until") or "")
+            previous = signing.parse_public_key(earlier), until.timestamp()
+    except (ValueError, OverflowError) as error:
+        raise ConfigError(f"{path}: previous_key, previous_key_until: {error}; delete both") from error
     return Identity(
         name=name,
         path=path,
@@ -88,6 +106,7 @@ def read(name: str, path: Path) -> Identity:
         allow_loopback=allow_loopback,
         source=text("source"),
         public_only_url=text("public_only_url"),
+        previous=previous,
     )
 
 

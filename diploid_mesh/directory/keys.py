@@ -44,9 +44,13 @@ def load(path: Path) -> PrivateKey:
     return key
 
 
-def create(path: Path) -> None:
-    """Make a key, unless another process has just made one."""
+def previous_path(path: Path) -> Path:
+    return path.with_name(path.name + ".previous")
+
+
+def create(path: Path, *, replace: bool = False) -> None:
+    """Without `replace`, a key that another process has just made is kept."""
     pem = PrivateKey.generate().private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
-    files.write_atomic(path, pem, replace=False)
+    files.write_atomic(path.resolve(), pem, replace=replace)

@@ -1,10 +1,12 @@
 """This peer's own name, key and identity."""
 
-from dataclasses import dataclass
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import ifaddr
 
+from diploid_mesh import files
 from diploid_mesh.directory import keys
 from diploid_mesh.directory.identity import Identity
 from diploid_mesh.directory.vault import Vault
@@ -12,13 +14,58 @@ from diploid_mesh.errors import ConfigError
 from diploid_mesh.protocol import addresses, signing
 from diploid_mesh.settings import Settings
 
+_RECOVERED_OVERLAP = 72 * 3600.0
 
-@dataclass
+
 class Own:
-    name: str
-    key: signing.PrivateKey
-    key_path: Path
-    vault: Vault
+    def __init__(self, name: str, key_path: Path, vault: Vault) -> None:
+        self.name, self.key_path, self.vault = name, key_path, vault
+        self._stamp, self._key = files.stamp(key_path), keys.load(key_path)
+        self._previous = self._load_previous()
+
+    @property
+    def key(self) -> signing.PrivateKey:
+        """Follows a rotation by another process. If the file turns bad, the key that we have still serves."""
+        if (stamp := files.stamp(self.key_path)) != self._stamp:
+            with suppress(ConfigError):
+                self._key, self._previous = keys.load(self.key_path), self._load_previous()
+            self._stamp = stamp
+        return self._key
+
+    def keys(self) -> list[signing.PrivateKey]:
+        """The present key, then the one before it while that is still good."""
+        key = self.key
+        if self._previous and (known := self.identity):
+            # The vault can lag behind the key file for a moment.
+            if self._previous.public_key() in (known.key, *known.previous_keys(time.time())):
+                return [key, self._previous]
+            self._previous = None
+        return [key]
+
+    def _load_previous(self) -> signing.PrivateKey | None:
+        path = keys.previous_path(self.key_path)
+        return keys.load(path) if path.exists() else None
+
+    def rotate(self, old_key_until: float) -> None:
+        """In an order that `load` can finish after a crash, and that never leaves a key without a copy."""
+        known = self.register()
+        files.write_atomic(keys.previous_path(self.key_path), files.read_bytes(self.key_path))
+        keys.create(self.key_path, replace=True)
+        self.vault.save(
+            self.name, self.key.public_key(), replace_key=True, **known.as_previous(old_key_until)
+        )
+
+    def require_vault_key(self) -> None:
+        known = self.identity
+        if known and known.key_text and known.key != self.key.public_key():
+            if self._previous and known.key == self._previous.public_key():
+                overlap = known.as_previous(time.time() + _RECOVERED_OVERLAP)
+                self.vault.save(self.name, self.key.public_key(), replace_key=True, **overlap)
+                return
+            raise ConfigError(
+                f"{known.path}: public_key: wrong key, it does not belong to {self.key_path}; "
+                "correct private_key_path, or delete the public_key lines to have them written again"
+            )
 
     @property
     def identity(self) -> Identity | None:
@@ -54,13 +101,9 @@ def load(settings: Settings, vault: Vault, *, create: bool) -> Own:
                 f"{path}: {name} has no key; check --vault, or run `diploid-mesh init --name {name}`"
             )
         keys.create(path)
-    key = keys.load(path)
-    if known and known.key_text and known.key != key.public_key():
-        raise ConfigError(
-            f"{known.path}: public_key: does not belong to {path}; "
-            "correct private_key_path, or delete the public_key lines to have them written again"
-        )
-    return Own(name, key, path, vault)
+    own = Own(name, path, vault)
+    own.require_vault_key()
+    return own
 
 
 def local_names(settings: Settings, vault: Vault) -> list[str]:
@@ -98,3 +141,7 @@ def machine_addresses() -> list[str]:
     return [
         ip for ip in found if not addresses.is_loopback(ip) and addresses.scope(ip) < addresses.Scope.NEVER
     ]
+
+
+def on_this_machine(found: list[str]) -> bool:
+    return all(addresses.is_loopback(address) or address in machine_addresses() for address in found)

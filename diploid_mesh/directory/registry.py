@@ -120,7 +120,9 @@ class Registry:
                 max_reply=_MAX_REPLY_BYTES,
             )
         except (UnreachableError, AddressBlockedError) as error:
-            raise RegistryError(f"the registry is unavailable: {error}") from error
+            raise RegistryError(
+                f"the registry is unavailable: {error}; start it, or correct registry_url"
+            ) from error
         if response.status == 404:
             return None
         fields = wire.json_object(response.body)

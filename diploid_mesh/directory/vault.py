@@ -76,12 +76,11 @@ class Vault:
                 changes["protocol"] = "hermes-webhook"
             changes |= fields
             if known is None or replace_key or not known.key_text:
+                # A key that the operator replaces by hand may be stolen, so an earlier overlap ends too.
+                changes = {"previous_key": None, "previous_key_until": None} | changes
                 changes["public_key"] = signing.public_pem(key)
-            elif known.key != key:
-                raise ConfigError(
-                    f"{known.path}: public_key: {name} is known by {signing.fingerprint(known.key)}, not "
-                    f"{signing.fingerprint(key)}; to change it, run `diploid-mesh peers add --replace-key`"
-                )
+            else:
+                self.require_same_key(name, key)
             in_place = known and known.path.parents[1] == self._folders[0]
             path = known.path if known and in_place else self._folders[0] / name / _FILE
             mode = known.path.stat().st_mode & 0o777 if known else 0o644
@@ -90,6 +89,14 @@ class Vault:
             )
             self._listings.clear()
             return identity.read(name, path)
+
+    def require_same_key(self, name: str, key: signing.PublicKey) -> None:
+        known = self.get(name)
+        if known and known.key_text and known.key != key:
+            raise ConfigError(
+                f"{known.path}: public_key: {name} is known by {signing.fingerprint(known.key)}, not "
+                f"{signing.fingerprint(key)}; to change it, run `diploid-mesh peers add --replace-key`"
+            )
 
     def remove(self, name: str) -> bool:
         """Delete the identity from both layouts. Other files in its folder stay."""

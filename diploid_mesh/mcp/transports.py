@@ -38,9 +38,7 @@ async def over_http(server: MCPServer, node: Node, host: str, port: int) -> None
     app = server.streamable_http_app(stateless_http=True, transport_security=security)
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = JSONResponse(
-            {"error": "send Authorization: Bearer TOKEN"}, 401, {"WWW-Authenticate": "Bearer"}
-        )
+        refusal = JSONResponse(access.REFUSAL, 401, access.CHALLENGE)
         granted = access.grants(token, Headers(scope=scope).get("authorization"))
         await (app if granted else refusal)(scope, receive, send)
 

@@ -11,6 +11,12 @@ log = logging.getLogger(__name__)
 
 async def plug_in(node: Node) -> None:
     async def tell(notice: Notice) -> None:
-        log.warning("message %s from %s: %s", notice.message.id, notice.message.peer, notice.detail)
+        log.warning(
+            "message %s from %s: %s",
+            notice.message.id,
+            notice.message.peer,
+            notice.detail,
+            extra=notice.message.logged,
+        )
 
     await feed.follow(node, "log", ["alert"], tell)

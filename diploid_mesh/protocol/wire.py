@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from diploid_mesh.errors import RejectedError
-from diploid_mesh.protocol import envelope, signing
+from diploid_mesh.protocol import envelope, frames, signing
 from diploid_mesh.protocol.envelope import Envelope
+from diploid_mesh.protocol.frames import Frame
 from diploid_mesh.text import encodable
 
 MAX_REQUEST_BYTES = 1024 * 1024
@@ -21,13 +22,19 @@ class Request:
     """A well-formed and timely request. Nothing in it is trusted before `verify`."""
 
     signer: str
-    envelope: Envelope
+    content: Envelope | Frame
     body: bytes
     timestamp: str
     signature: str
 
-    def verify(self, key: signing.PublicKey) -> None:
-        if not signing.verifies(key, _signed_bytes(self.timestamp, self.body), self.signature):
+    @property
+    def frame(self) -> Frame:
+        assert isinstance(self.content, Frame)
+        return self.content
+
+    def verify(self, key: signing.PublicKey, *earlier: signing.PublicKey) -> None:
+        signed = _signed_bytes(self.timestamp, self.body)
+        if not any(signing.verifies(one, signed, self.signature) for one in (key, *earlier)):
             if signing.verifies(key, self.body, self.signature):
                 raise RejectedError(
                     401,
@@ -39,9 +46,9 @@ class Request:
                 f"X-Mesh-Signature does not match the key that we hold for {self.signer} "
                 f"({signing.fingerprint(key)}); sign with that key, or have ours updated",
             )
-        if self.envelope.sender != self.signer:
+        if self.content.sender != self.signer:
             raise RejectedError(
-                401, f"the envelope is from {self.envelope.sender} but {self.signer} signed it; use one name"
+                401, f"the envelope is from {self.content.sender} but {self.signer} signed it; use one name"
             )
 
 
@@ -58,17 +65,21 @@ def parse(body: bytes, headers: Mapping[str, str], *, now: float, window: float)
     payload = json_object(body)
     if payload is None:
         raise RejectedError(400, 'the body must be a JSON object with "from" and "text"')
-    signer, text = payload.get("from"), payload.get("text")
+    signer = payload.get("from")
     if not isinstance(signer, str) or not envelope.is_value(signer):
         raise RejectedError(400, f'"from" must be the name of the sender: {envelope.VALUE_RULE}')
-    if not isinstance(text, str):
-        raise RejectedError(400, '"text" must be a string that holds a [mesh] envelope')
-    content = envelope.parse(encodable(text))
-    if type(hops := payload.get("hops")) is int and hops >= 0:
-        content = replace(content, hops=min(hops, MAX_HOPS))
+    content = frames.parse(payload) if "kind" in payload and "text" not in payload else _envelope(payload)
     timestamp = headers.get("x-mesh-timestamp", "")
     _check_timestamp(timestamp, now, window)
     return Request(signer.lower(), content, body, timestamp, headers.get("x-mesh-signature", ""))
+
+
+def _envelope(payload: dict[str, Any]) -> Envelope:
+    text, hops = payload.get("text"), payload.get("hops")
+    if not isinstance(text, str):
+        raise RejectedError(400, '"text" must be a string that holds a [mesh] envelope')
+    parsed = envelope.parse(encodable(text))
+    return replace(parsed, hops=min(hops, MAX_HOPS)) if type(hops) is int and hops >= 0 else parsed
 
 
 def _check_timestamp(text: str, now: float, window: float) -> None:

@@ -4,7 +4,19 @@ from typing import Literal
 
 from diploid_mesh.store.database import Tx
 
-Topic = Literal["session", "closed", "registry", "health", "imported", "telegram", "host", "acp", "store"]
+Topic = Literal[
+    "session",
+    "closed",
+    "registry",
+    "health",
+    "imported",
+    "telegram",
+    "host",
+    "acp",
+    "store",
+    "invite",
+    "candidate",
+]
 
 
 def get(tx: Tx, topic: Topic, name: str) -> str | None:
@@ -12,6 +24,12 @@ def get(tx: Tx, topic: Topic, name: str) -> str | None:
         "SELECT value FROM facts WHERE topic = :topic AND name = :name", topic=topic, name=name
     )
     return value
+
+
+def every(tx: Tx, topic: Topic) -> dict[str, str]:
+    return {
+        row[0]: row[1] for row in tx.all("SELECT name, value FROM facts WHERE topic = :topic", topic=topic)
+    }
 
 
 def put(tx: Tx, topic: Topic, name: str, value: str = "") -> None:

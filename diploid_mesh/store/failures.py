@@ -1,4 +1,4 @@
-"""The three ways in which a message fails, who is told, and how it is tried again."""
+"""The ways in which a message fails, who is told, and how it is tried again."""
 
 import logging
 from dataclasses import replace
@@ -15,8 +15,29 @@ log = logging.getLogger(__name__)
 
 
 def undeliverable(tx: Tx, message: Message, own_name: str, code: dsn.Code, detail: str) -> None:
-    """We give an outgoing message up, and record a DSN in the chat that sent it."""
+    """We give an outgoing message up."""
     _fail(tx, message, f"{code}: {detail}")
+    _tell_our_chat(tx, message, own_name, code, detail)
+
+
+def unprocessable(tx: Tx, message: Message, own_name: str, error: str) -> None:
+    """Our agent could not handle a message. The cause stays here: it may quote the agent's output."""
+    _fail(tx, message, error)
+    _tell_sender(tx, message, own_name, "internal-error", "its agent could not finish the turn")
+
+
+def cancel(tx: Tx, id: str, own_name: str) -> Message:
+    """The operator withdraws a message that waits, or dismisses one that failed. Its sender is told."""
+    message = history.one_named(tx, id, ("held", "pending", "queued", "failed"))
+    if message.status == "queued":
+        _tell_our_chat(tx, message, own_name, "unauthorized", "the operator cancelled it")
+        lanes.hurry(tx, message.queue)
+    elif message.status != "failed":
+        _tell_sender(tx, message, own_name, "unauthorized", "its operator cancelled it")
+    return messages.move(tx, message, "cancelled", error="cancelled by the operator")
+
+
+def _tell_our_chat(tx: Tx, message: Message, own_name: str, code: dsn.Code, detail: str) -> None:
     if message.kind == "message":
         body = dsn.body(code, f"Message {message.id} did not reach {message.peer}: {detail}")
         notice = Envelope(message.peer, own_name, messages.new_id(), ref=message.id, body=body)
@@ -24,13 +45,8 @@ def undeliverable(tx: Tx, message: Message, own_name: str, code: dsn.Code, detai
         notices.post(tx, "dsn", recorded)
 
 
-def unprocessable(tx: Tx, message: Message, own_name: str, error: str) -> None:
-    """Our agent could not handle a message. The cause stays here: it may quote the agent's output."""
-    _fail(tx, message, error)
-    body = dsn.body(
-        "internal-error",
-        f"{own_name} accepted message {message.id}, but its agent could not finish the turn.",
-    )
+def _tell_sender(tx: Tx, message: Message, own_name: str, code: dsn.Code, cause: str) -> None:
+    body = dsn.body(code, f"{own_name} accepted message {message.id}, but {cause}.")
     notice = Envelope(
         own_name, message.peer, messages.new_id(), ref=message.id, session=message.from_session, body=body
     )
@@ -49,7 +65,11 @@ def _fail(tx: Tx, message: Message, error: str) -> None:
     messages.move(tx, message, "failed", error=error)
     notices.post(tx, "failed", message, error)
     way = "to" if message.direction == "out" else "from"
-    tx.then(lambda: log.warning("message %s %s %s failed: %s", message.id, way, message.peer, error))
+    tx.then(
+        lambda: log.warning(
+            "message %s %s %s failed: %s", message.id, way, message.peer, error, extra=message.logged
+        )
+    )
 
 
 def retry(tx: Tx, id: str, own_name: str) -> Message:

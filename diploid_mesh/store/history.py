@@ -10,8 +10,8 @@ from diploid_mesh.store import messages
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 
-#: A message past retention whose id is still remembered. No one sees it.
-VISIBLE = "status != 'pruned'"
+#: No one sees frames, or messages past retention whose ids are still remembered.
+VISIBLE = "status != 'pruned' AND kind != 'frame'"
 
 _SHORTEST_PREFIX = 6
 
@@ -66,6 +66,10 @@ def page(
     order = "seq DESC" if after is None else "seq"
     where = f"{' AND '.join(conditions)} ORDER BY {order} LIMIT :limit"
     return sorted(messages.select(tx, where, after=after, before=before, limit=limit, **values))
+
+
+def count(tx: Tx, status: str) -> int:
+    return int(tx.value("SELECT count(*) FROM messages WHERE status = :status", status=status))
 
 
 def start_of_last(tx: Tx, only: Filter, count: int) -> int:

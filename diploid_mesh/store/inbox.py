@@ -9,9 +9,11 @@ from diploid_mesh.store.messages import Message
 _FETCH_BYTES = 200_000
 
 
-def hold_reason(tx: Tx, peer: str, settings: Settings) -> str | None:
+def hold_reason(tx: Tx, peer: str, totals: peers.Totals, settings: Settings) -> str | None:
     """Why a message from `peer` may not wake the agent. If it may, that is counted."""
-    if peers.totals(tx, peer).held:
+    if totals.policy != "allow":
+        return f"the policy for {peer} is {totals.policy}"
+    if totals.held:
         return "behind other held messages"
     if rates.wait_for(tx, f"wakes:{peer}", settings.max_wakes_per_hour, 3600):
         return f"{peer} has sent {settings.max_wakes_per_hour} messages within an hour (max_wakes_per_hour)"
@@ -24,6 +26,13 @@ def note_held(tx: Tx, message: Message, reason: str) -> None:
     if peers.totals(tx, message.peer).held == 1:
         advice = f"its messages are held until `diploid-mesh release --peer {message.peer}`"
         notices.post(tx, "alert", message, f"{reason}; {advice}")
+
+
+def hold_some(tx: Tx, peer: str, limit: int) -> int:
+    waiting = messages.select(tx, "status = 'pending' AND peer = :peer LIMIT :limit", peer=peer, limit=limit)
+    for message in waiting:
+        messages.move(tx, message, "held", error="held by the operator")
+    return len(waiting)
 
 
 def release(tx: Tx, message: Message) -> None:

@@ -105,7 +105,8 @@ def hurry(tx: Tx, name: str | None = None, direction: Direction = "out") -> None
     """Cut the rest of one lane short, or of all, as far as Retry-After allows."""
     hurried = tx.run(
         "UPDATE lanes SET due_at = not_before WHERE direction = :direction AND due_at > not_before "
-        + ("AND name = :name" if name else ""),
+        + ("AND name IN (:name, :frames)" if name else ""),
+        frames=f"{name}{messages.FRAME_LANE}",
         direction=direction,
         name=name,
     )

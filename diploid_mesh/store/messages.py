@@ -5,25 +5,30 @@
           reserved → done | pending | held           (an answer that a call is waiting for)
     out:  queued → delivered | failed                (a DSN can turn `delivered` into `failed`)
 
-`retry` takes `failed` back to the start. Every change of status goes through `move`, which keeps
+`retry` takes `failed` back to the start, and the operator can make what waits `cancelled`.
+ Every change of status goes through `move`, which keeps
 the lanes and the peers' totals in step.
 """
 
 import uuid
 from typing import Any, Literal, NamedTuple
 
+from diploid_mesh import logs
 from diploid_mesh.protocol import dsn
 from diploid_mesh.protocol.envelope import Action, Envelope, Reply
 from diploid_mesh.store.database import Tx
 
 Direction = Literal["in", "out"]
-Kind = Literal["message", "dsn"]
+Kind = Literal["message", "dsn", "frame"]
 Status = Literal[
-    "pending", "held", "reserved", "running", "done", "recorded", "queued", "delivered", "failed"
+    "pending", "held", "reserved", "running", "done", "recorded", "queued", "delivered", "failed", "cancelled"
 ]
 
 #: Announced on every change to any message.
 CHANGED = "messages"
+
+#: Ends the name of a lane of frames, which must never hold up a peer's messages.
+FRAME_LANE = "#frames"
 
 _IN_LANE = ("pending", "running", "queued")
 _BACKLOG = ("pending", "held", "reserved", "running")
@@ -66,12 +71,18 @@ class Message(NamedTuple):
     @property
     def queue(self) -> str:
         """The lane that it belongs to, whether or not it is in it now."""
-        return self.chat_id if self.direction == "in" else self.peer
+        if self.direction == "in":
+            return self.chat_id
+        return self.peer + FRAME_LANE if self.kind == "frame" else self.peer
 
     @property
     def topic(self) -> str:
         """Announced when this message changes."""
         return f"message:{self.seq}"
+
+    @property
+    def logged(self) -> dict[str, str | None]:
+        return logs.about(self.id, self.peer)
 
     def envelope(self, own_name: str) -> Envelope:
         sender, recipient = (own_name, self.peer) if self.direction == "out" else (self.peer, own_name)
@@ -121,13 +132,20 @@ def with_id(tx: Tx, peer: str, id: str) -> dict[Direction, Message]:
 
 
 def add(
-    tx: Tx, direction: Direction, envelope: Envelope, *, chat_id: str, status: Status, parent: Message | None
+    tx: Tx,
+    direction: Direction,
+    envelope: Envelope,
+    *,
+    chat_id: str,
+    status: Status,
+    parent: Message | None,
+    kind: Kind | None = None,
 ) -> Message:
     """Store a message; `parent` is the one that its `ref` names."""
     message = Message(
         seq=0,
         direction=direction,
-        kind="dsn" if dsn.is_dsn(envelope.body) else "message",
+        kind=kind or ("dsn" if dsn.is_dsn(envelope.body) else "message"),
         peer=envelope.sender if direction == "in" else envelope.recipient,
         id=envelope.id,
         chat_id=chat_id,
@@ -179,7 +197,7 @@ def _account(tx: Tx, before: Message | None, after: Message) -> None:
     tx.announce(CHANGED, after.topic)
     was = before.status if before else None
     backlog = (after.status in _BACKLOG) - (was in _BACKLOG)
-    queued = (after.status == "queued") - (was == "queued")
+    queued = 0 if after.kind == "frame" else (after.status == "queued") - (was == "queued")
     held = (after.status == "held") - (was == "held")
     counts = before is None and after.kind == "message"
     if backlog or queued or held or counts:

@@ -1,9 +1,11 @@
 """What the store knows about each peer."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from diploid_mesh.settings import Settings
 from diploid_mesh.store.database import Tx
+
+Policy = Literal["allow", "hold", "block"]
 
 
 class Totals(NamedTuple):
@@ -19,6 +21,7 @@ class Totals(NamedTuple):
     last_contact: float | None = None
     #: Why our latest attempt to reach it failed; None if it did not.
     last_error: str | None = None
+    policy: Policy = "allow"
 
     def at_limit(self, settings: Settings) -> bool:
         return (
@@ -44,4 +47,13 @@ def note_attempt(tx: Tx, name: str, error: str | None) -> None:
         name=name,
         error=error,
         contact=None if error else tx.now,
+    )
+
+
+def set_policy(tx: Tx, name: str, policy: Policy) -> None:
+    tx.run(
+        "INSERT INTO peers (name, policy) VALUES (:name, :policy) "
+        "ON CONFLICT (name) DO UPDATE SET policy = :policy",
+        name=name,
+        policy=policy,
     )

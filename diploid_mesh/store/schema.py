@@ -65,7 +65,8 @@ CREATE TABLE peers (
     queued BIGINT NOT NULL DEFAULT 0,
     held BIGINT NOT NULL DEFAULT 0,
     last_contact DOUBLE PRECISION,
-    last_error TEXT
+    last_error TEXT,
+    policy TEXT NOT NULL DEFAULT 'allow'
 );
 
 -- `owner` is NULL once the turn is over. The row stays, so that a straggler is held to its rules.

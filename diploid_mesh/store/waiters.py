@@ -2,7 +2,7 @@
 taken it, so one whose waiter dies in between still gets its turn."""
 
 from diploid_mesh.settings import Settings
-from diploid_mesh.store import inbox, messages
+from diploid_mesh.store import inbox, messages, peers
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 
@@ -42,7 +42,7 @@ def take(tx: Tx, question: int) -> Message | None:
 
 def give_up(tx: Tx, question: int, settings: Settings) -> None:
     if answer := _remove(tx, question):
-        if reason := inbox.hold_reason(tx, answer.peer, settings):
+        if reason := inbox.hold_reason(tx, answer.peer, peers.totals(tx, answer.peer), settings):
             inbox.note_held(tx, answer, reason)
         else:
             messages.move(tx, answer, "pending")

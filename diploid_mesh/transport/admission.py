@@ -29,6 +29,10 @@ class Duplicate:
     id: str
 
 
+def blocked(sender: str) -> RejectedError:
+    return RejectedError(403, f"{sender} is blocked here; ask this peer's operator")
+
+
 def admit(tx: Tx, envelope: Envelope, settings: Settings) -> Message | Duplicate | RejectedError:
     """A refusal is returned and not raised: raising would roll back the honest messages in the same batch."""
     sender = envelope.sender
@@ -41,11 +45,14 @@ def admit(tx: Tx, envelope: Envelope, settings: Settings) -> Message | Duplicate
     if "in" in messages.with_id(tx, sender, envelope.id):
         return Duplicate(envelope.id)
 
+    totals = peers.totals(tx, sender)
+    if totals.policy == "block":
+        return blocked(sender)
     if envelope.ref and not is_dsn and threads.closes(tx, envelope.ref, named.values()):
         return RejectedError(
             400, f"THREAD_CLOSED: {envelope.ref} ended its thread; send without ref to start anew"
         )
-    if refusal := _over_limit(tx, envelope, settings):
+    if refusal := _over_limit(tx, envelope, totals, settings):
         return refusal
     rates.use(tx, f"in:{sender}", settings.rate_limit_per_minute)
 
@@ -59,10 +66,10 @@ def admit(tx: Tx, envelope: Envelope, settings: Settings) -> Message | Duplicate
     parent = answered or named.get("in")
     if is_dsn:
         message = messages.add(tx, "in", envelope, chat_id=chat_id, status="recorded", parent=parent)
-    elif answered and waiters.wants(tx, answered):
+    elif answered and totals.policy == "allow" and waiters.wants(tx, answered):
         message = messages.add(tx, "in", envelope, chat_id=chat_id, status="reserved", parent=parent)
         waiters.reserve(tx, answered, message)
-    elif reason := inbox.hold_reason(tx, sender, settings):
+    elif reason := inbox.hold_reason(tx, sender, totals, settings):
         message = messages.add(tx, "in", envelope, chat_id=chat_id, status="held", parent=parent)
         inbox.note_held(tx, message, reason)
     else:
@@ -71,11 +78,10 @@ def admit(tx: Tx, envelope: Envelope, settings: Settings) -> Message | Duplicate
     return message
 
 
-def _over_limit(tx: Tx, envelope: Envelope, settings: Settings) -> RejectedError | None:
+def _over_limit(tx: Tx, envelope: Envelope, totals: peers.Totals, settings: Settings) -> RejectedError | None:
     if wait := rates.wait_for(tx, f"in:{envelope.sender}", settings.rate_limit_per_minute, 60):
         reason = f"more than {settings.rate_limit_per_minute} messages a minute; send again after Retry-After"
         return RejectedError(429, reason, retry_after=wait)
-    totals = peers.totals(tx, envelope.sender)
     if totals.at_limit(settings):
         reason = (
             f"your backlog here is at its limit ({totals.backlog} messages, {totals.backlog_bytes} bytes); "

@@ -1,5 +1,6 @@
 """Delivers the outbox: one lane for each recipient, so that a dead peer delays no other."""
 
+import json
 import logging
 import random
 import time
@@ -8,19 +9,21 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
-from diploid_mesh.dialer import Dialer
+from diploid_mesh.directory.identity import Identity
 from diploid_mesh.directory.own import Own
 from diploid_mesh.directory.trust import Directory
 from diploid_mesh.errors import AddressBlockedError, ConfigError, UnreachableError
-from diploid_mesh.protocol import answers, backoff, wire
+from diploid_mesh.protocol import backoff, wire
+from diploid_mesh.protocol.addresses import Scope
 from diploid_mesh.protocol.answers import Outcome
 from diploid_mesh.settings import Settings
-from diploid_mesh.store import failures, lanes, messages, notices, peers
+from diploid_mesh.store import failures, lanes, messages, notices, outbox_frames, peers
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 from diploid_mesh.store.store import Store
 from diploid_mesh.store.workers import Settle, Workers
 from diploid_mesh.text import one_line
+from diploid_mesh.transport.poster import Poster
 
 log = logging.getLogger(__name__)
 
@@ -37,16 +40,17 @@ class Courier(Workers[Message]):
         own: Own,
         settings: Settings,
         directory: Directory,
-        dialer: Dialer,
+        poster: Poster,
         store: Store,
         *,
         resident: bool,
     ) -> None:
         super().__init__(store, "out", MAX_PARALLEL_PEERS)
-        self._own, self._settings, self._directory, self._dialer = own, settings, directory, dialer
+        self._own, self._settings, self._directory, self._poster = own, settings, directory, poster
         self.resident = resident
         self._started = time.time()
         self._attended: list[str] = []
+        self._take_frames: set[str] = set()
 
     def among(self) -> Collection[str] | None:
         return None if self.resident else tuple({*self._attended.copy()})
@@ -73,6 +77,19 @@ class Courier(Workers[Message]):
                     return message
                 await watch.wait(left)
 
+    async def settled(self, frame: Message) -> None:
+        """Wait until the frame has left the outbox, or its lane has to rest."""
+
+        def is_under_way(tx: Tx) -> bool:
+            return messages.first(tx, "seq = :seq", seq=frame.seq) is not None and not lanes.is_resting(
+                tx, frame
+            )
+
+        deadline = time.monotonic() + 4 * self._settings.delivery_timeout
+        with self._store.watch(frame.topic, f"resting:{frame.queue}") as watch:
+            while (left := deadline - time.monotonic()) > 0 and await self._store.read(is_under_way):
+                await watch.wait(left)
+
     def begin(self, tx: Tx, head: Message) -> Message:
         return head
 
@@ -97,36 +114,53 @@ class Courier(Workers[Message]):
             return Outcome("retry", "not-found", str(error))  # Most likely it is being edited.
         if peer is None or peer.url is None:
             return Outcome("failed", "not-found", f"the vault has no URL for {message.peer}")
-        body = wire.message_body(message.envelope(self._own.name))
-        headers = wire.signed_headers(
-            self._own.key,
-            body,
-            now=time.time(),
-            sign_timestamp=settings.sign_timestamp,
-            dsn=message.kind == "dsn",
-        )
         try:
-            response = await self._dialer.request(
-                "POST",
-                peer.url,
-                reach=peer.reach(settings.allow_loopback),
-                timeout=settings.delivery_timeout,
-                headers=headers,
-                body=body,
-            )
+            reach = peer.reach(settings.allow_loopback)
+            if message.kind == "frame":
+                return await self._send_frame(message, peer, peer.url, reach)
+            body = wire.message_body(message.envelope(self._own.name))
+            is_dsn = message.kind == "dsn"
+            return (
+                await self._poster.post(peer.url, reach, body, dsn=is_dsn, timed=settings.sign_timestamp)
+            ).outcome
         except AddressBlockedError as error:
             return Outcome("failed", "loopback-blocked", str(error))
+        except ConfigError as error:
+            return Outcome("retry", "internal-error", str(error))
         except UnreachableError as error:
+            self._take_frames.discard(peer.name)
             await self._directory.follow_move(peer)
             return Outcome("retry", "unreachable", str(error))
-        return answers.read(
-            response.status, response.body, response.headers.get("retry-after"), now=time.time()
+
+    async def _send_frame(self, frame: Message, peer: Identity, url: str, reach: Scope) -> Outcome:
+        """Other implementations get a probe at most."""
+        if peer.name not in self._take_frames:
+            reply = await self._poster.exchange(peer.name, url, reach, peer.key, "probe", {})
+            if reply.answer is None:
+                # diploid-mesh 0.1 answers every frame with 500.
+                busy = reply.outcome.result == "retry" and reply.response.status != 500
+                return (
+                    reply.outcome if busy else Outcome("failed", "bad-request", "it takes no frames from us")
+                )
+        data = json.loads(frame.body)
+        reply = await self._poster.exchange(
+            peer.name, url, reach, peer.key, outbox_frames.kind_of(frame), data
         )
+        (self._take_frames.discard if reply.answer is None else self._take_frames.add)(peer.name)
+        return reply.outcome
 
     def _settle(self, tx: Tx, seq: int, outcome: Outcome, started: float) -> None:
         message = messages.get(tx, seq)
         arrived = outcome.result in ("accepted", "duplicate")
-        peers.note_attempt(tx, message.peer, None if arrived else outcome.cause)
+        if message.kind != "frame":
+            peers.note_attempt(tx, message.peer, None if arrived else outcome.cause)
+        elif outcome.result != "retry" or self._out_of_tries(message, tx.now):
+            outbox_frames.remove(tx, message)
+            lanes.release(tx, message)
+            return
+        if message.status == "cancelled" and not arrived:
+            lanes.release(tx, message)
+            return
         if arrived:
             self._arrived(tx, message, fresh=outcome.result == "accepted", started=started)
             lanes.release(tx, message)
@@ -139,7 +173,7 @@ class Courier(Workers[Message]):
             failures=message.failures + 1,
             error=outcome.cause,
         )
-        if outcome.result == "retry" and self._out_of_tries(message, tx.now):
+        if outcome.result == "retry" and message.kind != "frame" and self._out_of_tries(message, tx.now):
             outcome = replace(
                 outcome, result="failed", detail=f"{outcome.detail} (gave up after {message.attempts} tries)"
             )
@@ -154,8 +188,12 @@ class Courier(Workers[Message]):
         if (peers.totals(tx, message.peer).last_contact or 0) > started:
             lanes.hurry(tx, message.queue)  # It wrote to us during this try, when there was no rest to cut.
         tx.announce(f"resting:{message.queue}")
-        if not failing_for:
-            tx.then(lambda: log.info("%s to %s stays queued: %s", message.id, message.peer, outcome.cause))
+        if not failing_for and message.kind != "frame":
+            tx.then(
+                lambda: log.info(
+                    "%s to %s stays queued: %s", message.id, message.peer, outcome.cause, extra=message.logged
+                )
+            )
 
     def _arrived(self, tx: Tx, message: Message, *, fresh: bool, started: float) -> None:
         delivered = messages.move(
@@ -166,7 +204,7 @@ class Courier(Workers[Message]):
             failures.bounced(tx, delivered, message.error or "the recipient gave it up")
         else:
             notices.post(tx, "delivered", delivered)
-            tx.then(lambda: log.info("delivered %s to %s", message.id, message.peer))
+            tx.then(lambda: log.info("delivered %s to %s", message.id, message.peer, extra=message.logged))
 
     def _out_of_tries(self, message: Message, now: float) -> bool:
         if not self._settings.outbox_enabled:

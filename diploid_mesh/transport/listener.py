@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from urllib.parse import urlsplit
 
-from fastapi import FastAPI
+from fastapi import APIRouter, FastAPI
 
 from diploid_mesh.directory.own import Own, machine_addresses
 from diploid_mesh.errors import ConfigError
@@ -21,9 +21,10 @@ _WILDCARDS = ("0.0.0.0", "::")
 
 
 @asynccontextmanager
-async def listening(own: Own, settings: Settings, receive: Receive) -> AsyncIterator[str]:
+async def listening(own: Own, settings: Settings, receive: Receive, others: APIRouter) -> AsyncIterator[str]:
     app = FastAPI(openapi_url=None)
     app.router.routes += Endpoint(receive).router({*wire.ROUTES, f"/mesh/{settings.route}"}).routes
+    app.router.routes += others.routes
     with _bind(own, settings) as listener:
         async with server.serving(app, listener, tls_cert=settings.tls_cert, tls_key=settings.tls_key):
             url = advertised_url(own, settings, listener.getsockname()[1])

@@ -110,6 +110,9 @@ class Dispatcher(Workers[Turn]):
             failures.unprocessable(tx, message, self._name, error)
         else:
             messages.move(tx, message, "done")
+            tx.then(
+                lambda: log.info("the turn for %s from %s is done", head.id, head.peer, extra=head.logged)
+            )
         lanes.release(tx, head)
 
     def _failed(self, tx: Tx, head: Message, cause: str, *, rest: bool = True) -> None:
@@ -119,6 +122,10 @@ class Dispatcher(Workers[Turn]):
             failures.unprocessable(tx, message, self._name, cause)
             lanes.release(tx, head)
             return
-        tx.then(lambda: log.warning("the turn for %s from %s will run again: %s", head.id, head.peer, cause))
+        tx.then(
+            lambda: log.warning(
+                "the turn for %s from %s will run again: %s", head.id, head.peer, cause, extra=head.logged
+            )
+        )
         delay = backoff.delay(4 * lanes.failing_for(tx, head), first=1.0, chance=random.random())
         lanes.release(tx, head, rest=delay if rest else 0.0)

@@ -2,6 +2,7 @@ import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+from tests.support.cli import cli
 from tests.support.harness import Harness, script, send
 from tests.support.outsider import Outsider, http
 from tests.support.waiting import until
@@ -161,3 +162,12 @@ def test_a_broken_key_is_a_503_that_names_it_until_it_is_mended(fleet, vault):
     (vault / "keys/ada.pem").unlink()
     until(lambda: bob.post(ada.url, "ada", id="m1").status_code == 202)
     assert ada.settled(1) == [("m1", "done")]
+
+
+def test_pairing_and_doctor_work_inside_the_harness(fleet, tmp_path):
+    ada, lin = Harness(fleet, "ada").serve(), fleet.peer("lin", vault=tmp_path / "other")
+    config = ("--config", ada.folder / "harness.yaml")
+    cli("join", cli("invite", *config).stdout, "--port", lin.port, *lin.identity)
+    assert lin.serve().run("send", "ada", "ping", "--wait", 60).stdout == "pong\n"
+    assert "ok    harness:" in cli("doctor", *config).stdout
+    assert ada.agent.texts() == ["ping"]

@@ -1,0 +1,129 @@
+"""Finds what keeps messages from passing. It wakes no agent, and goes on past each failure."""
+
+import asyncio
+import importlib.util
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
+from functools import partial
+from pathlib import Path
+
+from diploid_mesh import files, settings
+from diploid_mesh.actions import overview, probing
+from diploid_mesh.actions.overview import Check
+from diploid_mesh.directory import own
+from diploid_mesh.directory.identity import Identity
+from diploid_mesh.directory.vault import Vault
+from diploid_mesh.errors import ConfigError, MeshError, StoreError
+from diploid_mesh.node import Node, open_node
+from diploid_mesh.protocol import signing
+from diploid_mesh.settings import Settings
+
+_AT_ONCE = 32
+_NOTICEABLE_SKEW = 30.0
+
+
+async def examine(values: Settings, config: Path | None) -> AsyncIterator[Check]:
+    vault = Vault(values.vault_path)
+    if config and "harness" in (document := files.read_yaml(config)):
+        yield await overview.check("harness", partial(_harness, config, document["harness"]))
+    usable: list[Identity] = []
+    for name in vault.names():
+        check = await overview.check(f"identity {name}", partial(_identity, vault, name))
+        if check.ok and (identity := vault.get(name)):
+            usable.append(identity)
+        yield check
+    async with AsyncExitStack() as stack:
+        try:
+            own.load(values, vault, create=False)
+        except MeshError as error:
+            yield overview.failed("key", error)
+            return
+        try:
+            node = await stack.enter_async_context(open_node(values))
+        except (ConfigError, StoreError) as error:
+            yield overview.failed("store", error)
+            return
+        for check in await overview.health(node):
+            yield check
+        yield await overview.check("permissions", partial(_permissions, node))
+        yield await overview.check("own url", partial(_own_url, node))
+        slots = asyncio.Semaphore(_AT_ONCE)
+
+        async def visit(peer: Identity) -> Check:
+            async with slots:
+                return await overview.check(f"peer {peer.name}", partial(_peer, node, peer))
+
+        for task in [asyncio.create_task(visit(peer)) for peer in usable if peer.name != node.name]:
+            yield await task
+
+
+async def _identity(vault: Vault, name: str) -> str:
+    identity = vault.get(name)
+    assert identity
+    return f"{signing.fingerprint(identity.key)} in {identity.path}"
+
+
+async def _permissions(node: Node) -> str:
+    if node.state_path.stat().st_mode & 0o077:
+        raise ConfigError(f"{node.state_path}: others can read the messages in it; run chmod 700 on it")
+    for path in (node.own.vault.root, *node.own.vault.root.glob("**/agents/*/identity.yaml")):
+        if path.exists() and path.stat().st_mode & 0o002:
+            raise ConfigError(f"{path}: anyone can write to it, and so become a peer; run chmod o-w on it")
+    return "the store is private, and strangers cannot edit the vault"
+
+
+async def _own_url(node: Node) -> str:
+    identity = node.own.identity
+    if identity is None or identity.url is None:
+        raise MeshError("we have no URL; start `diploid-mesh serve`")
+    if not (await probing.probe(node, identity)).takes_frames:
+        raise MeshError(f"wrong URL: something else answers at {identity.url}; serve with the right --url")
+    return f"we answer at {identity.url}"
+
+
+async def _peer(node: Node, peer: Identity) -> str:
+    found = await probing.probe(node, peer)
+    if found.knows_us is False:
+        raise MeshError(
+            "it knows only our previous key; give its operator the one that `diploid-mesh whoami` prints"
+        )
+    if found.skew is not None and abs(found.skew) > _NOTICEABLE_SKEW:
+        raise MeshError(
+            f"clock skew: its clock differs from ours by {abs(found.skew):.0f} s; synchronise both with NTP"
+        )
+    key = "knows our key" if found.knows_us else "does not say whether it knows our key"
+    clock = "does not give its time" if found.skew is None else "clocks agree"
+    return f"reachable, {key}, {clock}" + ("" if found.takes_frames else " (another implementation)")
+
+
+async def _harness(path: Path, document: object) -> str:
+    harness = files.section(document, f"{path}: harness")
+    mesh = files.section(harness.get("mesh"), f"{path}: harness.mesh")
+    given = settings.combine([settings.Layer(str(path), mesh, lenient=True)])
+    if "enabled" not in mesh or not given.enabled:
+        raise ConfigError(f"{path}: the mesh is off; set harness.mesh.enabled: true")
+    if not settings.is_our_module(given.ingress_module):
+        raise ConfigError(
+            f"{path}: another module takes the mesh routes; set ingress_module: diploid_mesh.ingress"
+        )
+    plugins = [files.section(entry, f"{path}: plugins") for entry in harness.get("plugins") or []]
+    if not any(settings.is_our_module(plugin.get("module")) for plugin in plugins):
+        raise ConfigError(
+            f"{path}: our plugin is not loaded; add one to harness.plugins with module: diploid_mesh"
+        )
+    if importlib.util.find_spec("diploid_agent") is None:
+        raise ConfigError(
+            "diploid-agent is not in this environment; install us beside it, with the `diploid` extra"
+        )
+    from diploid_agent.config import MeshConfig
+
+    if dropped := sorted(set(mesh) - set(MeshConfig.model_fields)):
+        raise ConfigError(
+            f"{path}: the harness drops {', '.join(dropped)}; move that to the plugin's config.mesh"
+        )
+    for server in files.section(harness.get("mcp"), f"{path}: harness.mcp").get("servers") or []:
+        if "{chat_id}" in str(server) and "diploid_mesh" not in str(server):
+            raise ConfigError(
+                f"{path}: an MCP server has {{chat_id}}, so each new chat restarts the agent; remove it"
+            )
+    return f"{path} loads our ingress and plugin"

@@ -1,0 +1,86 @@
+"""Frames: signed requests that are not messages for the agent, and their signed answers."""
+
+import hmac
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from diploid_mesh.errors import RejectedError
+from diploid_mesh.protocol import addresses, envelope, signing
+from diploid_mesh.text import encodable
+
+_HEADER = ("from", "to", "id", "kind")
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    sender: str
+    recipient: str
+    id: str
+    kind: str
+    data: Mapping[str, Any]
+
+    def body(self) -> bytes:
+        header = dict(zip(_HEADER, (self.sender, self.recipient, self.id, self.kind), strict=True))
+        return signing.canonical_json({**self.data, **header})
+
+    def text(self, field: str) -> str:
+        value = self.data.get(field)
+        if not isinstance(value, str):
+            raise RejectedError(400, f'a {self.kind} frame needs the text "{field}"')
+        return encodable(value)
+
+    def key(self, field: str) -> signing.PublicKey:
+        try:
+            return signing.parse_public_key(self.text(field))
+        except ValueError as error:
+            raise RejectedError(400, f'"{field}" is {error}') from error
+
+    def url(self, field: str) -> str:
+        try:
+            return addresses.checked_url(self.text(field))
+        except ValueError as error:
+            raise RejectedError(400, f'"{field}" {error}') from error
+
+
+def parse(payload: Mapping[str, Any]) -> Frame:
+    for name in _HEADER:
+        if not envelope.is_value(payload.get(name)):
+            raise RejectedError(400, f'a frame\'s "{name}" must be {envelope.VALUE_RULE}')
+    data = {name: value for name, value in payload.items() if name not in _HEADER}
+    return Frame(payload["from"].lower(), payload["to"].lower(), payload["id"], payload["kind"], data)
+
+
+def answer(frame: Frame, fields: Mapping[str, Any], keys: Iterable[signing.PrivateKey]) -> dict[str, Any]:
+    """The fields travel as text, so that the asker verifies the very bytes that were signed."""
+    text = signing.canonical_json(fields).decode()
+    return {
+        "status": "ok",
+        "answer": text,
+        "proofs": [signing.sign(key, _answered(frame, text)) for key in keys],
+    }
+
+
+def proven_answer(frame: Frame, reply: Mapping[str, Any], key: signing.PublicKey) -> str | None:
+    """The answer's text, if the holder of `key` gave it to this very frame."""
+    text, proofs = reply.get("answer"), reply.get("proofs")
+    if not isinstance(text, str) or not isinstance(proofs, list):
+        return None
+    signed = _answered(frame, encodable(text))
+    return text if any(signing.verifies(key, signed, str(proof)) for proof in proofs[:2]) else None
+
+
+def _answered(frame: Frame, text: str) -> bytes:
+    # No request can start so, which keeps an answer's signature from serving as anything else.
+    return "\n".join(("mesh-answer", frame.sender, frame.recipient, frame.id, frame.kind, text)).encode()
+
+
+def secret_proof(secret: str, purpose: str, name: str, key: signing.PublicKey) -> str:
+    """Shows knowledge of `secret` without giving it away. It is of use only to the holder of `key`."""
+    subject = "\n".join((purpose, name, signing.public_base64(key)))
+    return hmac.new(secret.encode(), subject.encode(), "sha256").hexdigest()
+
+
+def proves_secret(proof: object, secret: str, purpose: str, name: str, key: signing.PublicKey) -> bool:
+    expected = secret_proof(secret, purpose, name, key)
+    return isinstance(proof, str) and proof.isascii() and hmac.compare_digest(proof, expected)
