@@ -1,0 +1,54 @@
+"""Puts the console together, and serves it on loopback."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from urllib.parse import quote
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from fastapi.staticfiles import StaticFiles
+
+from diploid_mesh import access
+from diploid_mesh.console import changing, reading
+from diploid_mesh.console.guard import API, guarded
+from diploid_mesh.console.pulse import Pulse
+from diploid_mesh.errors import MeshError, StoreError
+from diploid_mesh.node import Node
+from diploid_mesh.text import one_line, printable
+from diploid_mesh.transport import server
+
+_LOOPBACK = "127.0.0.1"
+
+
+@asynccontextmanager
+async def running(node: Node, port: int = 0) -> AsyncIterator[str]:
+    """Yields the link to open. The token is in its fragment, which a browser sends to no one."""
+    token = access.token(node.settings, node.state_path)
+    pulse = Pulse(node.store)
+    with server.bind(_LOOPBACK, port) as listener:
+        async with server.serving(guarded(_app(node, pulse), token), listener):
+            beating = node.spawn(pulse.run())
+            try:
+                yield f"http://{_LOOPBACK}:{listener.getsockname()[1]}/#token={quote(token, safe='')}"
+            finally:
+                beating.cancel()
+
+
+def _app(node: Node, pulse: Pulse) -> FastAPI:
+    app = FastAPI(openapi_url=None)
+    app.include_router(reading.router(node, pulse), prefix=API)
+    app.include_router(changing.router(node), prefix=API)
+    app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
+
+    @app.exception_handler(MeshError)
+    async def refused(_: Request, error: MeshError) -> JSONResponse:
+        return JSONResponse({"error": printable(str(error))}, 503 if isinstance(error, StoreError) else 400)
+
+    @app.exception_handler(RequestValidationError)
+    async def malformed(_: Request, error: RequestValidationError) -> JSONResponse:
+        problem = error.errors()[0]
+        return JSONResponse({"error": one_line(f"{problem['loc'][-1]}: {problem['msg']}")}, 400)
+
+    return app

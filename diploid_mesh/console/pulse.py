@@ -1,0 +1,38 @@
+"""Tells open pages that the store has changed, no more often than they should redraw."""
+
+import asyncio
+from contextlib import suppress
+
+from diploid_mesh.store import messages
+from diploid_mesh.store.store import Store
+
+_THROTTLE_SECONDS = 0.5
+# Nothing announces an edited vault or a dead server, so a page looks again after this long anyway.
+_POLL_SECONDS = 5.0
+
+
+class Pulse:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._beat = 0
+        self._next = asyncio.Event()
+
+    async def run(self) -> None:
+        try:
+            with self._store.watch(messages.CHANGED) as watch:
+                while True:
+                    await watch.event.wait()
+                    watch.event.clear()
+                    self._beat += 1
+                    self._next.set()
+                    self._next = asyncio.Event()
+                    await asyncio.sleep(_THROTTLE_SECONDS)
+        finally:
+            self._next.set()  # No poll may hold the shutdown up.
+
+    async def after(self, seen: int | None) -> int:
+        """The number of the latest beat, once it is not `seen` or the wait is over."""
+        if seen == self._beat:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._next.wait(), _POLL_SECONDS)
+        return self._beat

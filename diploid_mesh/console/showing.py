@@ -1,0 +1,42 @@
+"""Messages and threads as the page gets them."""
+
+from typing import Any
+
+from diploid_mesh.store import history
+from diploid_mesh.store.browsing import Thread
+from diploid_mesh.store.messages import Message
+from diploid_mesh.text import one_line, printable
+
+Json = dict[str, Any]
+
+#: The buttons, and the statuses that get each. The actions have the last word.
+OFFERS = {
+    "release": ("held",),
+    "retry": ("failed", "queued"),
+    "cancel": ("held", "pending", "queued", "failed"),
+}
+
+_EXCERPT = 2000
+
+
+def message(stored: Message, *, whole: bool = False) -> Json:
+    body = stored.body if whole else stored.body[:_EXCERPT]
+    return history.describe(stored) | {
+        "seq": stored.seq,
+        "root": stored.root,
+        "body": printable(body.replace("\r\n", "\n")),
+        "cut": len(body) < len(stored.body),
+        "size": stored.size,
+        "error": stored.error and printable(stored.error),
+        "offers": [name for name, statuses in OFFERS.items() if stored.status in statuses],
+    }
+
+
+def thread(stored: Thread) -> Json:
+    return {
+        "root": stored.last.root,
+        "peer": stored.last.peer,
+        "subject": one_line(stored.first.body, 120),
+        "at": stored.last.created_at,
+        "statuses": stored.statuses,
+    }

@@ -1,0 +1,91 @@
+import json
+import stat
+from contextlib import asynccontextmanager
+
+import httpx
+
+from tests.console.seeding import put
+from tests.support.nodes import stored
+from tests.support.processes import COMMAND
+from tests.support.waiting import until
+
+
+@asynccontextmanager
+async def client(link):
+    url, token = link.split("#token=")
+    headers = {"Authorization": f"Bearer {token}"}
+    async with httpx.AsyncClient(base_url=url, headers=headers, trust_env=False) as opened:
+        yield opened
+
+
+async def test_only_the_token_from_our_own_page_gets_in(nodes, console):
+    us = await nodes.open("us")
+    held = await us.store.write(put, "bob", "secret", "held")
+    release = f"/api/messages/{held.seq}/release"
+    async with client(await console("us")) as http:
+        for headers, status in [
+            ({"Authorization": ""}, 401),
+            ({"Authorization": "Bearer wrong"}, 401),
+            ({"Host": "127.0.0.1.example.test"}, 403),
+            ({"Origin": "http://example.test"}, 403),
+            ({"Origin": "http://127.0.0.1:1"}, 403),
+            ({"Origin": "null"}, 403),
+        ]:
+            assert (await http.get("/api/threads", headers=headers)).status_code == status
+            assert (await http.post(release, headers=headers)).status_code == status
+        assert await stored(us, status="held")
+        page = await http.get("/", headers={"Authorization": ""})
+        assert "default-src 'none'; script-src 'self';" in page.headers["content-security-policy"]
+        assert "set-cookie" not in page.headers
+        tunnelled = {"Host": "localhost:9", "Origin": "http://localhost:9"}
+        assert (await http.post(release, headers=tunnelled)).status_code == 200
+        assert await stored(us, status="pending")
+
+
+async def test_bad_input_is_named_and_changes_nothing(nodes, console):
+    us = await nodes.open("us")
+    await nodes.open("bob", listen=True)
+    async with client(await console("us")) as http:
+        for path, body, cause in [
+            ("send", {"to": "nobody", "body": "hi"}, "unknown peer nobody"),
+            ("send", {"to": "bob", "body": " "}, "empty"),
+            ("send", {"to": "bob", "body": "hi", "reply": "maybe"}, "reply"),
+            ("policy", {"peer": "bob", "policy": "sometimes"}, "policy"),
+            ("release", {"peer": ""}, "peer"),
+            ("messages/7/cancel", {}, "not in the store"),
+            (f"messages/{2**64}/retry", {}, "seq"),
+        ]:
+            answer = await http.post(f"/api/{path}", json=body)
+            assert (answer.status_code, cause in answer.json()["error"]) == (400, True), answer.text
+        assert not await stored(us)
+        half_a_pair = json.dumps({"to": "bob", "body": "a\ud800"})
+        await http.post("/api/send", content=half_a_pair, headers={"Content-Type": "application/json"})
+        assert await stored(us, body="a\ufffd")
+
+
+async def test_a_click_never_lands_on_another_peers_message_with_the_same_id(nodes, console):
+    us = await nodes.open("us")
+    wanted = await us.store.write(put, "bob", "wanted", "held", id="same")
+    await us.store.write(put, "eve", "unwanted", "held", id="same")
+    async with client(await console("us")) as http:
+        answer = await http.post(f"/api/messages/{wanted.seq}/release")
+    assert "eve has the same id" in answer.json()["error"]
+    assert len(await stored(us, status="held")) == 2
+
+
+def test_the_command_opens_a_browser_without_the_token_in_its_arguments(fleet, tmp_path):
+    peer = fleet.peer("us").init()
+    browser = tmp_path / "browser"
+    browser.write_text('#!/bin/sh\necho "$1" > opening && mv opening opened\n')
+    browser.chmod(0o755)
+    process = fleet.start([COMMAND, "console", *peer.identity], {"BROWSER": str(browser)})
+    link, url, token = process.says(r"(http://127\.0\.0\.1:\d+/)#token=(\S+)\n").group(0, 1, 2)
+    until((tmp_path / "opened").exists)
+    redirect = fleet.vault / "state/us/console.html"
+    assert (tmp_path / "opened").read_text().strip() == redirect.as_uri()
+    assert link.strip() in redirect.read_text()
+    assert stat.S_IMODE(redirect.stat().st_mode) == 0o600
+    status = httpx.get(url + "api/status", headers={"Authorization": f"Bearer {token}"}, trust_env=False)
+    assert (status.json()["name"], status.json()["served"]) == ("us", False)
+    assert process.stop() == 0
+    assert process.output.count(token) == 1
