@@ -17,7 +17,8 @@ from diploid_mesh.actions import asking, membership, overview, sending
 from diploid_mesh.actions.asking import AskResult
 from diploid_mesh.actions.sending import SendResult
 from diploid_mesh.assembly import open_peer
-from diploid_mesh.errors import MeshError, RejectedError
+from diploid_mesh.discovery import lifetime as discovery
+from diploid_mesh.errors import ConfigError, MeshError, RejectedError
 from diploid_mesh.hosts.function import FunctionHost, Handler
 from diploid_mesh.node import Node
 from diploid_mesh.protocol import wire
@@ -48,6 +49,8 @@ class MeshNode:
     ) -> None:
         given = {"agent_name": name, "vault_path": vault} | settings
         self._settings = configuration.load(given, Path(config) if config else None)
+        if self._settings.discover and not listen:
+            raise ConfigError("discover: needs a port of our own; drop listen=False, or set discover=False")
         self._listen = listen
         self._running: Node | None = None
         self._stack = AsyncExitStack()
@@ -59,10 +62,12 @@ class MeshNode:
         """The first start creates the key, identity and store."""
         if self._running:
             return
+        settings = discovery.prepared(self._settings)
         async with AsyncExitStack() as stack:
-            node = await stack.enter_async_context(open_peer(self._settings, "server", create=True))
+            node = await stack.enter_async_context(open_peer(settings, "server", create=True))
             if self._listen:
-                await stack.enter_async_context(node.listening())
+                url = await stack.enter_async_context(node.listening())
+                await stack.enter_async_context(discovery.discovering(node, url))
             else:
                 node.own.register(url=self._settings.url and advertised_url(node.own, self._settings, 0))
             if self._host:

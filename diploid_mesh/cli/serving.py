@@ -11,6 +11,7 @@ import click
 from diploid_mesh.actions import membership
 from diploid_mesh.assembly import open_peer
 from diploid_mesh.cli.common import with_settings
+from diploid_mesh.discovery import lifetime as discovery
 from diploid_mesh.hosts.children import inherited_turn
 from diploid_mesh.hosts.choice import configured_host
 from diploid_mesh.settings import Settings
@@ -31,7 +32,7 @@ def stop_on_signal() -> asyncio.Event:
 
 
 @click.command()
-@click.option("--host", help="The address to listen on.  [default: 127.0.0.1]")
+@click.option("--host", help="The address to listen on.  [default: 127.0.0.1; to discover, 0.0.0.0]")
 @click.option("--port", type=int, help="The port.  [default: the one in our URL, at first a free one]")
 @click.option("--url", help="The URL that peers use, if it is not host and port.")
 @click.option("--exec", metavar="COMMAND", help="Run this for each message: body on stdin, answer on stdout.")
@@ -43,15 +44,19 @@ def stop_on_signal() -> asyncio.Event:
 )
 @click.option("--tls-cert", metavar="FILE", help="Serve HTTPS with this certificate.")
 @click.option("--tls-key", metavar="FILE", help="The certificate's key.")
-@with_settings("host", "port", "url", "exec", "acp", "acp_allow", "tls_cert", "tls_key", quiet=False)
+@click.option("--discover", is_flag=True, default=None, help="Announce and find peers on the local network.")
+@with_settings(
+    "host", "port", "url", "discover", "exec", "acp", "acp_allow", "tls_cert", "tls_key", quiet=False
+)
 async def serve(settings: Settings) -> None:
     """Run a peer. The first start creates its key, identity and store."""
-    stop = stop_on_signal()
+    settings, stop = discovery.prepared(settings), stop_on_signal()
     with suppress(asyncio.CancelledError):
         async with AsyncExitStack() as stack:
             node = await stack.enter_async_context(open_peer(settings, "server", create=True))
             host = configured_host(node)
             url = await stack.enter_async_context(node.listening())
+            url = await stack.enter_async_context(discovery.discovering(node, url))
             if host:
                 await stack.enter_async_context(node.hosting(host))
             membership.keep_published(node)
