@@ -33,10 +33,8 @@ def router(node: Node, pulse: Pulse) -> APIRouter:
 
     @routes.get("/status")
     async def status() -> Json:
-        return asdict(await overview.status(node)) | {
-            "failed": await read(browsing.count, "failed"),
-            "served": await node.is_served(),
-        }
+        counts = {name: await read(browsing.count, name) for name in ("pending", "running", "failed")}
+        return asdict(await overview.status(node)) | counts | {"served": await node.is_served()}
 
     @routes.get("/peers")
     async def peers() -> list[Json]:

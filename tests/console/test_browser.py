@@ -130,3 +130,17 @@ async def test_many_peers_and_threads_are_summed_up_and_paged(nodes, console, pa
     await expect(page.locator(".thread")).to_have_count(50)
     await page.get_by_role("link", name="Older").click()
     await expect(page.locator(".thread")).to_have_count(11)
+
+
+async def test_a_new_message_does_not_slide_under_the_pointer(nodes, console, page):
+    us = await nodes.open("us")
+    await us.store.write(put, "bob", "Read and approved", "held")
+    await page.goto(await console("us"))
+    await go(page, "Attention")
+    await page.get_by_role("button", name="Release").hover()
+    await us.store.write(put, "eve", "Never seen", "held")
+    await expect(page.locator(".segments [aria-current]")).to_have_text("Held2")
+    await page.mouse.down()
+    await page.mouse.up()
+    await expect(page.locator(".body")).to_have_text(["Never seen"])
+    assert [message.peer for message in await stored(us, status="held")] == ["eve"]

@@ -15,6 +15,7 @@ const KINDS = new Map([
 
 export function open() {
   let status;
+  let newestShown = 0;
   const [tabs, nothing] = [el("nav.segments", { "aria-label": "Status" }), el("div.panel")];
   const list = pagedList(linkedCard, nothing, (before) => link("attention", { status, before }));
 
@@ -33,7 +34,12 @@ export function open() {
         ),
       );
       nothing.replaceChildren(empty(...KINDS.get(status).slice(1)));
-      list.show(page, params.before);
+      // A new message must not slide under a pointer that is about to press Release.
+      const aiming = list.rows.querySelector("button:hover");
+      const older = page.items.filter((message) => message.seq <= newestShown);
+      const items = aiming && older.length ? older : page.items;
+      newestShown = items[0]?.seq ?? 0;
+      list.show({ ...page, items }, params.before);
     };
   }
 

@@ -95,8 +95,9 @@ export function open() {
       peers = found.sort((a, b) => urgency(b) - urgency(a));
       ownKey.textContent = `Our key: ${status.fingerprint}`;
       const totals = [
-        ["in the inbox", status.backlog - status.held, "busy", "pending"],
-        ["in the outbox", status.queued, "busy", "queued"],
+        ["running", status.running, "busy", "running"],
+        ["waiting for the agent", status.pending, "busy", "pending"],
+        ["waiting for a peer", status.queued, "busy", "queued"],
         ["held for you", status.held, "warn", "held"],
         ["failed", status.failed, "bad", "failed"],
       ];
