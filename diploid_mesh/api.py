@@ -2,13 +2,13 @@
 
 import asyncio
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AsyncExitStack
 from contextvars import ContextVar
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from fastapi import APIRouter
 
@@ -28,7 +28,12 @@ from diploid_mesh.transport.listener import advertised_url
 from diploid_mesh.transport.receiver import Answer, refusal
 from diploid_mesh.turns.drafts import Caller, Draft
 
+if TYPE_CHECKING:
+    from diploid_mesh.memory.entries import Entry
+    from diploid_mesh.memory.shared import Mood, Remembered, SharedMemory
+
 H = TypeVar("H", bound=Handler)
+M = TypeVar("M", bound=Callable[["Mood"], object])
 
 
 class MeshNode:
@@ -55,6 +60,7 @@ class MeshNode:
         self._running: Node | None = None
         self._stack = AsyncExitStack()
         self._host: FunctionHost | None = None
+        self._mood_handlers: list[Callable[[Mood], object]] = []
         self._attaching: Future[None] | None = None
         self._turn: ContextVar[str | None] = ContextVar("mesh_turn", default=None)
 
@@ -65,6 +71,10 @@ class MeshNode:
         settings = discovery.prepared(self._settings)
         async with AsyncExitStack() as stack:
             node = await stack.enter_async_context(open_peer(settings, "server", create=True))
+            if node.memory:
+                from diploid_mesh.memory import shared
+
+                shared.of(node).mood_handlers = self._mood_handlers
             if self._listen:
                 url = await stack.enter_async_context(node.listening())
                 await stack.enter_async_context(discovery.discovering(node, url))
@@ -139,6 +149,47 @@ class MeshNode:
 
     async def status(self) -> overview.Status:
         return await overview.status(self._node)
+
+    async def remember(
+        self,
+        content: str,
+        *,
+        tags: Sequence[str] | str | None = None,
+        key: str | None = None,
+        private: bool = False,
+    ) -> "Remembered":
+        """This and the methods below need `memory={"enabled": True}`."""
+        return await self._memory.remember(content, tags, key, private=private)
+
+    async def recall(self, query: str, *, limit: int = 10) -> "list[Entry]":
+        return await self._memory.recall(query, limit)
+
+    async def forget(self, key: str) -> None:
+        await self._memory.forget(key)
+
+    async def mood(self, mood: str) -> "Remembered":
+        return await self._memory.mood(mood)
+
+    async def coherence(self) -> float | None:
+        return await self._memory.coherence()
+
+    async def context(self) -> str:
+        return await self._memory.summary()
+
+    async def memories(self) -> dict[str, int]:
+        """The number of entries from each source."""
+        return await self._memory.counts()
+
+    def on_mood(self, handler: M) -> M:
+        """Call `handler` with each peer's mood that is near our context; a decorator."""
+        self._mood_handlers.append(handler)
+        return handler
+
+    @property
+    def _memory(self) -> "SharedMemory":
+        from diploid_mesh.memory import shared
+
+        return shared.of(self._node)
 
     @cached_property
     def router(self) -> APIRouter:

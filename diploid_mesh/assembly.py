@@ -20,6 +20,10 @@ async def open_peer(
             rotation.plug_in(node)
             await log.plug_in(node)
             await telegram.plug_in(node)
+        if settings.memory.enabled:
+            from diploid_mesh.memory import receiving
+
+            await receiving.plug_in(node)
         if role == "standby":
             await stack.enter_async_context(duty.standing_by(node))
         yield node

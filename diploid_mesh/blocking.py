@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from diploid_mesh.api import H, MeshNode
+from diploid_mesh.api import H, M, MeshNode
 from diploid_mesh.errors import MeshError
 from diploid_mesh.loop_thread import LoopThread
 
@@ -63,7 +63,17 @@ class BlockingMeshNode:
     def on_message(self, handler: H) -> H:
         return self._node.on_message(handler)
 
+    def on_mood(self, handler: M) -> M:
+        return self._node.on_mood(handler)
+
     send = _blocking(MeshNode.send)
     ask = _blocking(MeshNode.ask)
     peers = _blocking(MeshNode.peers)
     status = _blocking(MeshNode.status)
+    remember = _blocking(MeshNode.remember)
+    recall = _blocking(MeshNode.recall)
+    forget = _blocking(MeshNode.forget)
+    mood = _blocking(MeshNode.mood)
+    coherence = _blocking(MeshNode.coherence)
+    context = _blocking(MeshNode.context)
+    memories = _blocking(MeshNode.memories)

@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from filelock import FileLock, Timeout
 
@@ -35,6 +35,16 @@ Role = Literal["server", "standby", "client"]
 _FLUSH_SECONDS = 2.0
 
 
+class Memory(Protocol):
+    """What messaging sees of shared memory, which it never imports."""
+
+    async def couplings(self) -> Mapping[str, tuple[str, float | None]]: ...
+    async def coupled(self) -> list[str]: ...
+    async def counts(self) -> dict[str, int]: ...
+    async def summary(self) -> str: ...
+    async def coherence(self) -> float | None: ...
+
+
 class Node:
     def __init__(self, settings: Settings, own: Own, role: Role, database: Database, dialer: Dialer) -> None:
         self.settings, self.own, self.role, self.dialer = settings, own, role, dialer
@@ -48,6 +58,7 @@ class Node:
             own, settings, self.directory, self.poster, self.store, resident=role == "server"
         )
         self.receiver = Receiver(own, settings, self.directory, self.store)
+        self.memory: Memory | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._closed_threads: files.Stamp | None = None
 

@@ -103,6 +103,22 @@ class Telegram(Section):
         return self
 
 
+class Memory(Section):
+    enabled: bool = False
+    profile: Annotated[str, Field(max_length=16_000)] = ""
+    share_with: Annotated[list[Name] | None, CommaList] = None
+    context_chars: Annotated[int, Field(ge=1, le=100_000)] = 2000
+    encode_interval: Span = 60
+    mood_threshold: Annotated[float, Field(ge=0, le=1)] = 0.8
+    max_entries_per_peer: Positive = 100_000
+    max_bytes_per_peer: Annotated[int, Field(ge=1)] = 64 * 1024**2
+    encoder: Annotated[Literal["local", "minilm", "openai"], AnyCase] = "local"
+    model_path: FilePath | None = None
+    openai_url: Url = "https://api.openai.com/v1"
+    openai_model: str = "text-embedding-3-small"
+    openai_api_key: Annotated[str, Field(pattern="^[!-~]+$")] | None = Field(default=None, repr=False)
+
+
 class Settings(Section):
     """docs/settings.md explains each field."""
 
@@ -165,6 +181,7 @@ class Settings(Section):
     max_wakes_per_hour: Count = 120
     after_end: Annotated[Literal["block_all", "block_thread"], AnyCase] = "block_all"
 
+    memory: Memory = Memory()
     telegram: Telegram = Telegram()
 
     # Read by diploid-agent, or made needless by the store. Users have them, so they stay valid.

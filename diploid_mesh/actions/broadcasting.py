@@ -15,10 +15,16 @@ MAX_RECIPIENTS = 1000
 
 
 async def broadcast(
-    node: Node, body: str, caller: Caller, *, agents: Iterable[str] | None = None, role: str | None = None
+    node: Node,
+    body: str,
+    caller: Caller,
+    *,
+    agents: Iterable[str] | None = None,
+    role: str | None = None,
+    coupled: bool = False,
 ) -> list[SendResult]:
-    """To `agents`, or to every peer; `role` narrows either. One that is refused has failed, with no id."""
-    names = await _recipients(node, agents, role)
+    """To `agents`, or to every peer; `role` and `coupled` narrow that. One refused has failed, with no id."""
+    names = await _recipients(node, agents, role, coupled)
     template = Draft(node.name, body, "info", "no")
     results: dict[str, SendResult] = {}
     drafts = []
@@ -49,7 +55,7 @@ def _refused(name: str, refusal: MeshError) -> SendResult:
     return SendResult("", name, "failed", error=str(refusal))
 
 
-async def _recipients(node: Node, agents: Iterable[str] | None, role: str | None) -> list[str]:
+async def _recipients(node: Node, agents: Iterable[str] | None, role: str | None, coupled: bool) -> list[str]:
     known, _ = await asyncio.to_thread(node.own.vault.survey)
     if agents is None:
         agents = (peer.name for peer in known if peer.url and peer.name != node.name)
@@ -57,6 +63,11 @@ async def _recipients(node: Node, agents: Iterable[str] | None, role: str | None
     if role:
         with_role = {peer.name for peer in known if peer.role.lower() == role.strip().lower()}
         names = [name for name in names if name in with_role]
+    if coupled:
+        if node.memory is None:
+            raise SendRefusedError("no peer is coupled, as shared memory is off")
+        near = set(await node.memory.coupled())
+        names = [name for name in names if name in near]
     if not names:
         raise SendRefusedError("no peer matches; mesh_list shows names and roles")
     if len(names) > MAX_RECIPIENTS:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from diploid_mesh.directory import own
@@ -32,6 +32,9 @@ class Peer:
     held: int = 0
     last_contact: float | None = None
     policy: str = "allow"
+    #: With shared memory on both sides: `aligned`, `guarded` or `rejected`, and the drift that decides it.
+    coupling: str | None = None
+    drift: float | None = None
     #: What is wrong with its identity file, or why we last failed to reach it.
     problem: str | None = None
 
@@ -53,6 +56,10 @@ class Status:
     backlog: int
     queued: int
     held: int
+    #: With shared memory: the entries by source, the text that describes us, and the mean likeness to peers.
+    memories: dict[str, int] | None = None
+    context: str | None = None
+    coherence: float | None = None
 
 
 async def status(node: Node) -> Status:
@@ -65,14 +72,20 @@ async def status(node: Node) -> Status:
         backlog=sum(total.backlog for total in totals),
         queued=sum(total.queued for total in totals),
         held=sum(total.held for total in totals),
+        memories=await node.memory.counts() if node.memory else None,
+        context=await node.memory.summary() if node.memory else None,
+        coherence=await node.memory.coherence() if node.memory else None,
     )
 
 
 async def peers(node: Node) -> list[Peer]:
     totals = await node.store.read(stored_peers.all_totals)
-    return [
-        peer for peer in await asyncio.to_thread(in_vault, node.own.vault, totals) if peer.name != node.name
-    ]
+    found = {peer.name: peer for peer in await asyncio.to_thread(in_vault, node.own.vault, totals)}
+    found.pop(node.name, None)
+    for name, (coupling, drift) in (await node.memory.couplings() if node.memory else {}).items():
+        if name in found:
+            found[name] = replace(found[name], coupling=coupling, drift=drift)
+    return list(found.values())
 
 
 def in_vault(vault: Vault, totals: dict[str, Totals]) -> list[Peer]:

@@ -3,7 +3,18 @@
 import click
 
 from diploid_mesh import __version__
-from diploid_mesh.cli import console, discovery, identity, messages, registry, serving, store, trust
+from diploid_mesh.cli import (
+    console,
+    discovery,
+    identity,
+    memory,
+    messages,
+    registry,
+    serving,
+    setup,
+    store,
+    trust,
+)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -12,6 +23,6 @@ def main() -> None:
     """Make an AI agent a peer on a signed mesh."""
 
 
-for _module in (serving, messages, identity, trust, discovery, registry, console, store):
+for _module in (serving, messages, identity, trust, discovery, registry, console, memory, setup, store):
     for _command in _module.COMMANDS:
         main.add_command(_command)

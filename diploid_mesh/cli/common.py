@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import functools
 import json
+import sys
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from diploid_mesh import logs, settings
 from diploid_mesh.assembly import open_peer
 from diploid_mesh.errors import MeshError
 from diploid_mesh.loop_thread import new_loop
+from diploid_mesh.protocol.wire import MAX_REQUEST_BYTES
 from diploid_mesh.text import printable
 
 Body = Callable[..., Coroutine[Any, Any, None]]
@@ -66,6 +68,18 @@ def with_node(*flags: str) -> Callable[[Body], Callback]:
         return command
 
     return decorate
+
+
+def read_text(argument: str) -> str:
+    """`-` is stdin."""
+    try:
+        return (
+            sys.stdin.buffer.read(4 * MAX_REQUEST_BYTES).decode("utf-8-sig") if argument == "-" else argument
+        )
+    except UnicodeDecodeError as error:
+        raise click.ClickException(
+            "stdin is not UTF-8 text of at most 1 MiB; convert or shorten it"
+        ) from error
 
 
 def echo(text: str, *, err: bool = False) -> None:

@@ -7,9 +7,11 @@ import click
 
 from diploid_mesh import files
 from diploid_mesh.actions import control, membership, overview
+from diploid_mesh.assembly import open_peer
 from diploid_mesh.cli.common import echo, echo_json, echo_table, json_option, with_node, with_settings
 from diploid_mesh.directory import own
 from diploid_mesh.directory.vault import Vault
+from diploid_mesh.discovery.found import candidates
 from diploid_mesh.errors import ConfigError
 from diploid_mesh.node import Node, open_node
 from diploid_mesh.protocol import addresses, signing
@@ -61,8 +63,13 @@ async def list_peers(settings: Settings, as_json: bool) -> None:
     """List the peers, with what waits for each and any problem."""
     vault = Vault(settings.vault_path)
     if settings.agent_name or len(own.local_names(settings, vault)) == 1:
-        async with open_node(settings) as node:
+        async with open_peer(settings) as node:
             found = await overview.peers(node)
+            for candidate in await node.store.read(candidates, vault):
+                echo(
+                    f"{candidate.name} was found on the network; see `diploid-mesh peers candidates`",
+                    err=True,
+                )
     else:
         found = overview.in_vault(vault, {})
     if as_json:
@@ -85,6 +92,8 @@ async def list_peers(settings: Settings, as_json: bool) -> None:
         ),
     )
     for peer in found:
+        if peer.coupling:
+            echo(f"{peer.name}: memory is {peer.coupling}, drift {peer.drift}")
         if peer.problem:
             echo(f"{peer.name}: {peer.problem}", err=True)
 

@@ -9,11 +9,10 @@ import click
 from diploid_mesh.actions import asking, control, inbox, reading, sending
 from diploid_mesh.actions.sending import SendResult
 from diploid_mesh.assembly import open_peer
-from diploid_mesh.cli.common import echo, echo_json, json_option, with_node, with_settings
+from diploid_mesh.cli.common import echo, echo_json, json_option, read_text, with_node, with_settings
 from diploid_mesh.hosts.children import inherited_turn
 from diploid_mesh.node import Node
 from diploid_mesh.protocol.envelope import Action, Reply
-from diploid_mesh.protocol.wire import MAX_REQUEST_BYTES
 from diploid_mesh.settings import Settings
 from diploid_mesh.store import history
 from diploid_mesh.store.messages import Message, Status
@@ -53,14 +52,7 @@ async def send(
     as_json: bool,
 ) -> None:
     """Send TEXT to PEER; `-` reads stdin. Exits 0 if it is delivered or queued."""
-    if text == "-":
-        try:
-            text = sys.stdin.buffer.read(4 * MAX_REQUEST_BYTES).decode("utf-8-sig")
-        except UnicodeDecodeError as error:
-            raise click.ClickException(
-                "stdin is not UTF-8 text of at most 1 MiB; convert or shorten it"
-            ) from error
-    draft = Draft(peer, text, action, reply, ref, session, from_session)
+    draft = Draft(peer, read_text(text), action, reply, ref, session, from_session)
     # Someone has to receive the answer, so a waiting call listens if nothing else does.
     async with open_peer(settings, "client" if wait is None else "standby") as node:
         caller = Caller(turn=inherited_turn(node.name))

@@ -11,7 +11,7 @@ from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 
 from diploid_mesh import access
-from diploid_mesh.console import changing, reading
+from diploid_mesh.console import changing, memory, reading
 from diploid_mesh.console.guard import API, guarded
 from diploid_mesh.console.pulse import Pulse
 from diploid_mesh.errors import MeshError, StoreError
@@ -40,6 +40,7 @@ def _app(node: Node, pulse: Pulse) -> FastAPI:
     app = FastAPI(openapi_url=None)
     app.include_router(reading.router(node, pulse), prefix=API)
     app.include_router(changing.router(node), prefix=API)
+    app.include_router(memory.router(node), prefix=API)
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
 
     @app.exception_handler(MeshError)

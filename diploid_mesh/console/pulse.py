@@ -19,7 +19,7 @@ class Pulse:
 
     async def run(self) -> None:
         try:
-            with self._store.watch(messages.CHANGED) as watch:
+            with self._store.watch(messages.CHANGED, "memory") as watch:
                 while True:
                     await watch.event.wait()
                     watch.event.clear()

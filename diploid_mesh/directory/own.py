@@ -87,7 +87,7 @@ class Own:
 
 
 def load(settings: Settings, vault: Vault, *, create: bool) -> Own:
-    name = settings.agent_name or _only_local_name(settings, vault)
+    name = settings.agent_name or only_local_name(settings, vault)
     path = keys.key_path(settings, name)
     known = vault.get(name)
     if not path.exists():
@@ -115,7 +115,7 @@ def local_names(settings: Settings, vault: Vault) -> list[str]:
     return sorted({*in_vault, *(name for name in vault.names() if name in at_home)})
 
 
-def _only_local_name(settings: Settings, vault: Vault) -> str:
+def only_local_name(settings: Settings, vault: Vault) -> str:
     local = local_names(settings, vault)
     if len(local) == 1:
         return local[0]

@@ -41,9 +41,12 @@ class Vault:
             self._cache[name] = current, identity.read(name, path)
         return self._cache[name][1]
 
+    def has(self, name: str) -> bool:
+        return next(self._paths(name), None) is not None
+
     def names(self) -> list[str]:
         found = {name for folder in self._folders for name in self._listing(folder)}
-        return sorted(name for name in found if next(self._paths(name), None))
+        return sorted(name for name in found if self.has(name))
 
     def survey(self) -> tuple[list[Identity], dict[str, str]]:
         """All readable identities, and what is wrong with each of the others."""

@@ -52,8 +52,13 @@ class Deregistered:
 def add(server: MCPServer, node: Node) -> None:
     @tool(server, read_only=True)
     async def mesh_list() -> PeerList:
-        """List the peers that you can message, with role, description and any delivery problem."""
+        """List the peers that you can message, with role, description, coupling and any delivery problem."""
         return PeerList(node.name, await overview.peers(node))
+
+    @tool(server, read_only=True)
+    async def mesh_status() -> overview.Status:
+        """Show your identity and counts and, with shared memory, your context and coherence."""
+        return await overview.status(node)
 
     @tool(server, read_only=True)
     async def mesh_health() -> Health:

@@ -83,11 +83,14 @@ def add(server: MCPServer, node: Node, caller: Caller) -> None:
             list[str] | str | None, CommaList, Field(description="Names; all peers if left out.")
         ] = None,
         role: Annotated[str | None, Field(description="Only peers with this role.")] = None,
+        coupled: Annotated[bool, Field(description="Only peers that share memory with you.")] = False,
         turn: TurnToken = None,
     ) -> Broadcast:
         """Tell several peers something that needs no answer. It counts as one send, and wakes each."""
         return Broadcast(
-            await broadcasting.broadcast(node, message, within(turn), agents=agents or None, role=role)
+            await broadcasting.broadcast(
+                node, message, within(turn), agents=agents or None, role=role, coupled=coupled
+            )
         )
 
     @tool(server)

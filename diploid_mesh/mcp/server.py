@@ -32,4 +32,8 @@ def build(node: Node, caller: Caller, *, push: bool = False) -> MCPServer:
     message_tools.add(server, node, caller)
     inbox_tools.add(server, node, caller, with_inbox=with_inbox)
     directory_tools.add(server, node)
+    if node.memory:
+        from diploid_mesh.mcp import memory_tools
+
+        memory_tools.add(server, node)
     return server

@@ -60,6 +60,7 @@ class Database(ABC):
 
     #: Where the data is, without secrets.
     label: str
+    dialect: str
     #: Column types, by the placeholder that stands for them in migrations.
     types: dict[str, str]
 

@@ -19,7 +19,7 @@ from diploid_mesh.protocol.envelope import Action, Envelope, Reply
 from diploid_mesh.store.database import Tx
 
 Direction = Literal["in", "out"]
-Kind = Literal["message", "dsn", "frame"]
+Kind = Literal["message", "dsn", "frame", "mood"]
 Status = Literal[
     "pending", "held", "reserved", "running", "done", "recorded", "queued", "delivered", "failed", "cancelled"
 ]

@@ -48,6 +48,7 @@ def _execute(connection: Connection, sql: str, values: dict[str, Any]) -> Cursor
 
 
 class Postgres(Database):
+    dialect = "postgresql"
     types = {"serial": "BIGSERIAL PRIMARY KEY", "bytewise": 'COLLATE "C"'}  # noqa: RUF012
 
     def __init__(self, url: str, name: str, role: str) -> None:

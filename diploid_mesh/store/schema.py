@@ -122,7 +122,52 @@ CREATE TABLE facts (
 );
 """
 
-MIGRATIONS = [_INITIAL]
+_SHARED_MEMORY = """
+-- An update is a new row. `published` is set on our own entries that peers may hold; when one is
+-- forgotten, its row stays, empty, to tell peers that were away.
+CREATE TABLE memories (
+    seq {serial},
+    source TEXT NOT NULL,
+    digest TEXT NOT NULL,
+    version BIGINT NOT NULL,
+    state TEXT NOT NULL,
+    published INTEGER NOT NULL,
+    key TEXT NOT NULL,
+    tags TEXT NOT NULL,
+    written_at DOUBLE PRECISION NOT NULL,
+    terms TEXT NOT NULL,
+    content TEXT NOT NULL,
+    UNIQUE (source, digest)
+);
+CREATE INDEX memories_by_version ON memories (source, version);
+CREATE INDEX memories_withdrawn ON memories (source, version) WHERE state != 'shared';
+
+CREATE TABLE memory_sources (
+    source TEXT PRIMARY KEY,
+    entries BIGINT NOT NULL,
+    bytes BIGINT NOT NULL,
+    terms BIGINT NOT NULL
+);
+CREATE TABLE memory_terms (
+    term TEXT PRIMARY KEY,
+    entries BIGINT NOT NULL
+);
+CREATE TABLE memory_vectors (
+    seq BIGINT PRIMARY KEY,
+    vector TEXT NOT NULL
+);
+CREATE TABLE memory_partners (
+    name TEXT PRIMARY KEY,
+    vectors TEXT NOT NULL,
+    seen_at DOUBLE PRECISION NOT NULL,
+    have BIGINT NOT NULL,
+    sent BIGINT NOT NULL,
+    withdrawn BIGINT NOT NULL,
+    told TEXT NOT NULL
+);
+"""
+
+MIGRATIONS = [_INITIAL, _SHARED_MEMORY]
 
 
 def tables() -> dict[str, bool]:

@@ -19,6 +19,7 @@ _BUSY_SECONDS = 5.0
 
 
 class Sqlite(Database):
+    dialect = "sqlite"
     types = {"serial": "INTEGER PRIMARY KEY AUTOINCREMENT", "bytewise": ""}  # noqa: RUF012
 
     def __init__(self, path: Path, role: str) -> None:

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from diploid_mesh.memory import receiving
+from diploid_mesh.store import outbox_frames
 from tests.fleet.common import enrol, real_answers, send
 from tests.support import environments
 from tests.support.nodes import Scripted
@@ -88,3 +90,21 @@ def test_its_answers_are_read_rightly(hermes, vault):
         "closed thread": (400, "failed bad-request"),
         "wrong recipient": (404, "failed not-found"),
     }
+
+
+async def test_shared_memory_never_wakes_it(hermes, nodes):
+    ada, lin = [await nodes.open(name, listen=True, memory={"enabled": True}) for name in ("ada", "lin")]
+    for node in (ada, lin):
+        await receiving.plug_in(node)
+    await eventually(ada.memory.coupled)
+    await ada.memory.remember("The API returns 502")
+    await ada.memory.mood("tired")
+    await eventually(lambda: lin.memory.recall("502"))
+
+    async def greeting_is_over():
+        return "hermes" not in await ada.store.read(outbox_frames.waiting, "memory-state")
+
+    await eventually(greeting_is_over)
+    marker = await send(ada, "hermes", "the only message")
+    await hermes.received(marker.id)
+    assert len(hermes.events("message")) == 1

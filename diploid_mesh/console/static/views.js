@@ -5,6 +5,7 @@
 // A view with a `tab` is in the top bar, with `count(status)` beside it.
 
 import * as attention from "./views/attention.js";
+import * as memory from "./views/memory.js";
 import * as peers from "./views/peers.js";
 import * as search from "./views/search.js";
 import * as send from "./views/send.js";
@@ -14,6 +15,7 @@ export const VIEWS = new Map([
   ["peers", { tab: "Peers", open: peers.open }],
   ["threads", { tab: "Threads", open: threads.open }],
   ["attention", { tab: "Attention", open: attention.open, count: (status) => status.held + status.failed }],
+  ["memory", { tab: "Memory", open: memory.open }],
   ["send", { tab: "Send", open: send.open, still: true }],
   ["search", { open: search.open, still: true }],
 ]);

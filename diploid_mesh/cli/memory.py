@@ -1,0 +1,92 @@
+"""Commands for shared memory."""
+
+import time
+from typing import TYPE_CHECKING
+
+import click
+
+from diploid_mesh.actions import overview
+from diploid_mesh.cli.common import echo, echo_json, json_option, read_text, with_node
+from diploid_mesh.node import Node
+from diploid_mesh.text import one_line
+
+if TYPE_CHECKING:
+    from diploid_mesh.memory.shared import Remembered, SharedMemory
+
+
+def _memory(node: Node) -> "SharedMemory":
+    from diploid_mesh.memory import shared
+
+    return shared.of(node)
+
+
+def _report(result: "Remembered", as_json: bool) -> None:
+    if as_json:
+        return echo_json(result)
+    echo(f"kept as {result.key}; shared with {', '.join(result.shared_with) or 'no one'}")
+    return echo(result.note, err=True) if result.note else None
+
+
+@click.command()
+@click.argument("text")
+@click.option("--tags", help="Comma-separated.")
+@click.option("--key", help="The same key again updates the entry.")
+@click.option("--private", is_flag=True, help="Keep it from all peers.")
+@json_option
+@with_node()
+async def remember(
+    node: Node, text: str, tags: str | None, key: str | None, private: bool, as_json: bool
+) -> None:
+    """Keep TEXT in shared memory; `-` reads stdin."""
+    _report(await _memory(node).remember(read_text(text), tags, key, private=private), as_json)
+
+
+@click.command()
+@click.argument("query", nargs=-1)
+@click.option("--limit", type=int, default=10, show_default=True)
+@json_option
+@with_node()
+async def recall(node: Node, query: tuple[str, ...], limit: int, as_json: bool) -> None:
+    """Search our own and our peers' memories. With no QUERY, show the newest."""
+    for entry in await _memory(node).recall(" ".join(query), limit):
+        if as_json:
+            echo_json(entry)
+            continue
+        marks = "".join(f" #{' '.join(tag.split())}" for tag in entry.tags) + " (private)" * entry.private
+        echo(f"{time.strftime('%Y-%m-%d', time.localtime(entry.time))}  {entry.source}  {entry.key}{marks}")
+        echo("    | " + entry.content.rstrip().replace("\n", "\n    | "))
+
+
+@click.command()
+@click.argument("key")
+@with_node()
+async def forget(node: Node, key: str) -> None:
+    """Delete one of our memories, here and at the peers that have it."""
+    await _memory(node).forget(key)
+    echo(f"forgot {key}")
+
+
+@click.command()
+@click.argument("text")
+@json_option
+@with_node()
+async def mood(node: Node, text: str, as_json: bool) -> None:
+    """Tell the memory peers how the user is doing."""
+    _report(await _memory(node).mood(text), as_json)
+
+
+@click.command()
+@json_option
+@with_node()
+async def status(node: Node, as_json: bool) -> None:
+    """Show our identity and counts and, with shared memory, its context and coherence."""
+    found = await overview.status(node)
+    if as_json:
+        return echo_json(found)
+    for name, value in vars(found).items():
+        if value is not None:
+            echo(f"{name + ':':<13}{one_line(str(value))}")
+    return None
+
+
+COMMANDS = [status, remember, recall, forget, mood]

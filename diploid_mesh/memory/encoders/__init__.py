@@ -1,0 +1,52 @@
+"""Encoders turn a context into vectors that peers can compare."""
+
+import base64
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+ALIGNED, GUARDED = 0.25, 0.5
+
+
+class Calibration(NamedTuple):
+    """The similarities at which an encoder's drift is GUARDED and ALIGNED. docs/memory.md has the method."""
+
+    guarded: float
+    aligned: float
+
+    def drift(self, similarity: float) -> float:
+        points = ((0.0, 1.0), (self.guarded, GUARDED), (self.aligned, ALIGNED), (1.0, 0.0))
+        for (left, high), (right, low) in itertools.pairwise(points):
+            if similarity <= right:
+                return high + (low - high) * (max(similarity, 0.0) - left) / (right - left)
+        return 0.0
+
+
+class Encoder(ABC):
+    """A context is two vectors, its profile and its whole. The nearer pair counts, so that a run of
+    stray memories does not part two agents with the same job."""
+
+    #: On the wire. Vectors are compared only under the same name, so it changes when the encoding does.
+    name: str
+    calibration: Calibration
+
+    @abstractmethod
+    async def vector(self, *groups: Sequence[str]) -> bytes:
+        """Of groups of texts, each group weighing the same. Raises MeshError."""
+
+    @abstractmethod
+    def cosine(self, ours: bytes, theirs: bytes) -> float:
+        """Raises ValueError if `theirs` is malformed."""
+
+    async def encode(self, profile: str, memories: Sequence[str]) -> str:
+        groups = [group for group in ([profile] if profile else [], memories) if group]
+        parts = [await self.vector([profile]) if profile else b"", await self.vector(*groups)]
+        return " ".join(base64.b64encode(part).decode() for part in parts)
+
+    def similarity(self, ours: str, theirs: str) -> float:
+        pairs = zip(ours.split(" "), theirs.split(" "), strict=True)
+        return max((self.cosine(*map(base64.b64decode, pair)) for pair in pairs if all(pair)), default=0.0)
+
+    def drift(self, ours: str, theirs: str) -> float:
+        return self.calibration.drift(self.similarity(ours, theirs))

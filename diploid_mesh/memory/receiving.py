@@ -1,0 +1,153 @@
+"""Takes partners' frames. The signer is the source, so no one can change another's entries."""
+
+import asyncio
+import inspect
+import json
+import logging
+import time
+from collections.abc import Callable
+from typing import Any
+
+from diploid_mesh.errors import MeshError, RejectedError, StoreError
+from diploid_mesh.memory import entries, partners, search
+from diploid_mesh.memory.entries import Change
+from diploid_mesh.memory.exchange import ENTRIES_FRAME, MAX_CHANGES, STATE_FRAME, Exchange
+from diploid_mesh.memory.shared import MAX_MOOD, MOOD_FRAME, Mood, SharedMemory
+from diploid_mesh.node import Node
+from diploid_mesh.protocol.envelope import Envelope, is_value
+from diploid_mesh.protocol.frames import Frame
+from diploid_mesh.protocol.wire import Request
+from diploid_mesh.store import lanes, messages, peers
+from diploid_mesh.store.database import Tx
+from diploid_mesh.text import one_line
+
+log = logging.getLogger(__name__)
+
+_MAX_VECTOR_BYTES = 256 * 1024
+# An older mood no longer says how the user is doing.
+_MOOD_SECONDS = 3600.0
+
+
+async def plug_in(node: Node) -> None:
+    memory = node.memory = SharedMemory(node)
+    await node.store.write(search.prepare, node.store.database)
+    if node.role != "client":
+        node.receiver.frames |= dict.fromkeys(
+            (STATE_FRAME, ENTRIES_FRAME, MOOD_FRAME), _Receiver(memory).take
+        )
+        node.every(2, Exchange(memory).run)
+        if memory.semantic:
+            node.every(2, memory.semantic.keep_current)
+
+
+def _version(value: object) -> int:
+    if type(value) is not int or not 0 <= value < 2**62:
+        raise MeshError("a version must be a whole number")
+    return value
+
+
+def _change(source: str, fields: object) -> tuple[Change, list[str]]:
+    if not isinstance(fields, dict):
+        raise MeshError("a change must be an object")
+    version = _version(fields.get("version"))
+    if is_value(digest := fields.get("withdrawn")):
+        return Change(version, str(digest), None), []
+    given: dict[str, Any] = {name: fields.get(name) for name in ("content", "tags", "key", "time")}
+    entry = entries.checked(source=source, **given)
+    return Change(version, entries.digest(entry.key), entry), entries.terms_of(entry)
+
+
+class _Receiver:
+    def __init__(self, memory: SharedMemory) -> None:
+        self._memory, self._node, self._store = memory, memory.node, memory.node.store
+
+    async def take(self, request: Request) -> dict[str, Any]:
+        frame = request.frame
+        allowed = (await self._store.read(peers.totals, frame.sender)).policy == "allow"
+        if (
+            not allowed
+            or frame.sender == self._node.name
+            or not partners.is_chosen(self._memory.settings, frame.sender)
+        ):
+            raise RejectedError(400, f"{self._node.name} shares no memory with {frame.sender}")
+        try:
+            await {STATE_FRAME: self._state, ENTRIES_FRAME: self._entries, MOOD_FRAME: self._mood}[
+                frame.kind
+            ](frame)
+        except (StoreError, RejectedError):
+            raise
+        except MeshError as error:
+            raise RejectedError(400, str(error)) from error
+        return {}
+
+    async def _state(self, frame: Frame) -> None:
+        vectors, have, name = frame.data.get("vectors"), _version(frame.data.get("have")), frame.sender
+        if not isinstance(vectors, dict) or not all(isinstance(vector, str) for vector in vectors.values()):
+            raise MeshError("vectors must be text, by encoder name")
+        if len(saved := json.dumps(vectors)) > _MAX_VECTOR_BYTES:
+            raise MeshError("the vectors are too large")
+
+        def note(tx: Tx) -> None:
+            partner = partners.get(tx, name)
+            told = "" if frame.data.get("greeting") or not partner.seen_at else partner.told
+            # A batch that is under way is then sent twice, which does no harm.
+            partners.update(tx, name, vectors=saved, seen_at=tx.now, told=told, sent=have)
+            lanes.hurry(tx, name)
+
+        await self._store.write(note)
+
+    async def _entries(self, frame: Frame) -> None:
+        given, name, settings = frame.data.get("changes"), frame.sender, self._memory.settings
+        if not isinstance(given, list) or not 1 <= len(given) <= MAX_CHANGES:
+            raise MeshError(f"changes must be a list of 1 to {MAX_CHANGES}")
+        after = None if frame.data.get("after") is None else _version(frame.data["after"])
+        changes = await asyncio.to_thread(lambda: [_change(name, fields) for fields in given])
+
+        def apply(tx: Tx) -> None:
+            have = partners.get(tx, name).have
+            for change, words in changes:
+                # An entry that we have had before may have been withdrawn since.
+                if change.entry is None or change.version > have:
+                    entries.apply(tx, name, change, words)
+            entries.trim(
+                tx, name, max_entries=settings.max_entries_per_peer, max_bytes=settings.max_bytes_per_peer
+            )
+            if after is not None and after > have:
+                partners.update(tx, name, told="")  # A gap: our next state frame asks for it.
+            elif after is not None:
+                partners.update(tx, name, have=max(have, *(change.version for change, _ in changes)))
+
+        await self._store.write(apply)
+
+    async def _mood(self, frame: Frame) -> None:
+        memory, text, felt_at = self._memory, frame.text("mood"), frame.data.get("time")
+        if not text.strip() or len(text) > MAX_MOOD or not isinstance(felt_at, float):
+            raise MeshError(f"a mood needs a time, and 1 to {MAX_MOOD} characters")
+        if not time.time() - felt_at < _MOOD_SECONDS:
+            return
+        theirs = await memory.context.encode(text, [])
+        await memory.context.ours(await memory.recent_texts())
+        drift = memory.context.drift(theirs)
+        near = drift is None or drift <= memory.settings.mood_threshold
+        log.info(
+            "mood from %s (drift %s%s): %s", frame.sender, drift, "" if near else ", ignored", one_line(text)
+        )
+        # The id comes from the time, which a retry repeats.
+        event = Envelope(frame.sender, self._node.name, f"mood-{felt_at}", body=text)
+
+        def record(tx: Tx) -> bool:
+            if new := not messages.with_id(tx, frame.sender, event.id):
+                messages.add(tx, "in", event, chat_id="#mood", status="done", parent=None, kind="mood")
+            return new
+
+        if near and await self._store.write(record):
+            for handler in memory.mood_handlers:
+                self._node.spawn(_call(handler, Mood(sender=frame.sender, mood=text, drift=drift)))
+
+
+async def _call(handler: Callable[[Mood], object], mood: Mood) -> None:
+    try:
+        if inspect.isawaitable(result := await asyncio.to_thread(handler, mood)):
+            await result
+    except Exception:
+        log.exception("the mood handler raised")

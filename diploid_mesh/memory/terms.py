@@ -1,0 +1,59 @@
+"""Text as search terms. Done here and not by each database, so that both find the same things."""
+
+import re
+import unicodedata
+from functools import lru_cache
+
+import snowballstemmer
+
+_MAX_LENGTH = 64
+# Scripts without spaces between words: Thai, Lao, Myanmar, Khmer, kana, Han, and Hangul with its particles.
+_UNSPACED = (
+    "\u0e01-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3041-\u30fa\u30fc-\u30ff"
+    "\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
+)
+# `\w` leaves out the vowel signs of Indic scripts.
+_WORD = re.compile(rf"([{_UNSPACED}]+)|(?:[^\W_{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])+")
+_ACCENTS = re.compile("[\u0300-\u036f]")
+_STOP_WORDS = (
+    "a about am an and any are as at be been but by can could did do does for from had has have he her "
+    "him his "
+    "how i if in into is it its me my of on or our s she should so t than that the their them then there "
+    "these "
+    "they this those to us was we were what when where which who whom whose why will with would you your"
+)
+
+
+@lru_cache(maxsize=50_000)
+def _stem(word: str) -> str:
+    # A stemmer keeps state, and we are called from several threads.
+    return str(snowballstemmer.stemmer("english").stemWord(word))
+
+
+def _split(text: str) -> list[str]:
+    text = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold()))
+    words: list[str] = []
+    for match in _WORD.finditer(text):
+        if run := match[1]:
+            words += [*run, *(run[start : start + 2] for start in range(len(run) - 1))]
+        else:
+            words.append(match[0][:_MAX_LENGTH])
+    return words
+
+
+def _stemmed(words: list[str]) -> list[str]:
+    return [_stem(word) if word.isascii() and word.isalpha() else word for word in words]
+
+
+def of_text(text: str) -> list[str]:
+    """Stems of words; in scripts without spaces, single characters and pairs."""
+    return _stemmed(_split(text))
+
+
+def of_topic(text: str) -> list[str]:
+    """Without the words that any English sentence has, unless those are all there is."""
+    words = _split(text)
+    return _stemmed([word for word in words if word not in _STOPPED] or words)
+
+
+_STOPPED = frozenset(_STOP_WORDS.split())
