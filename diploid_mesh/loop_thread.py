@@ -6,6 +6,8 @@ from collections.abc import Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from diploid_mesh.errors import MeshError
+
 T = TypeVar("T")
 
 
@@ -25,6 +27,11 @@ class LoopThread:
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
     def call(self, work: Coroutine[Any, Any, T]) -> T:
+        if threading.current_thread() is self._thread:
+            work.close()
+            raise MeshError(
+                "a blocking call in an async handler would never return; make the handler a plain def"
+            )
         future = self.submit(work)
         try:
             return future.result()

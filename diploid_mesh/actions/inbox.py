@@ -12,7 +12,7 @@ _RELEASE_SLICE = 500
 
 
 def unread(tx: Tx, node: Node, chat_id: str | None, *, limit: int, after: int = 0) -> list[Message]:
-    if inbox.is_hosted(tx, node.store.database.living(tx)):
+    if inbox.host(tx, node.store.database.living(tx)):
         raise MeshError(f"{node.name}'s messages arrive as turns, so there is no inbox to fetch from")
     return inbox.unread(tx, chat_id, limit=limit, after=after)
 
@@ -21,7 +21,9 @@ async def fetch(node: Node, chat_id: str | None, *, wait: float, limit: int) -> 
     """Take unread messages, waiting up to `wait` seconds for the first. Each is given out once."""
 
     def take(tx: Tx) -> list[Message]:
-        return [inbox.mark_read(tx, message) for message in unread(tx, node, chat_id, limit=limit)]
+        found = [inbox.mark_read(tx, message) for message in unread(tx, node, chat_id, limit=limit)]
+        inbox.note_fetched(tx, found)
+        return found
 
     deadline = time.monotonic() + wait
     with node.store.watch(messages.CHANGED) as watch:

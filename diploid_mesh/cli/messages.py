@@ -6,18 +6,17 @@ from typing import get_args
 
 import click
 
-from diploid_mesh.actions import asking, control, inbox, reading, sending
+from diploid_mesh.actions import ancestry, asking, control, inbox, reading, sending
 from diploid_mesh.actions.sending import SendResult
 from diploid_mesh.assembly import open_peer
 from diploid_mesh.cli.common import echo, echo_json, json_option, read_text, with_node, with_settings
-from diploid_mesh.hosts.children import inherited_turn
 from diploid_mesh.node import Node
 from diploid_mesh.protocol.envelope import Action, Reply
 from diploid_mesh.settings import Settings
 from diploid_mesh.store import history
 from diploid_mesh.store.messages import Message, Status
 from diploid_mesh.text import one_line, printable
-from diploid_mesh.turns.drafts import Caller, Draft
+from diploid_mesh.turns.drafts import Draft
 
 _ROW = "{:<14}  {:<8}  {:<3}  {:<12}  {:<9}  {:<8}  {}"
 
@@ -55,7 +54,7 @@ async def send(
     draft = Draft(peer, read_text(text), action, reply, ref, session, from_session)
     # Someone has to receive the answer, so a waiting call listens if nothing else does.
     async with open_peer(settings, "client" if wait is None else "standby") as node:
-        caller = Caller(turn=inherited_turn(node.name))
+        caller = await ancestry.caller(node)
         if wait is None:
             # In a turn, stdout is the agent's answer, and our report must not become part of it.
             return _report(await sending.send(node, draft, caller), as_json, err=bool(caller.turn))

@@ -8,14 +8,12 @@ from contextlib import AsyncExitStack, suppress
 
 import click
 
-from diploid_mesh.actions import membership
+from diploid_mesh.actions import ancestry, membership
 from diploid_mesh.assembly import open_peer
 from diploid_mesh.cli.common import with_settings
 from diploid_mesh.discovery import lifetime as discovery
-from diploid_mesh.hosts.children import inherited_turn
 from diploid_mesh.hosts.choice import configured_host
 from diploid_mesh.settings import Settings
-from diploid_mesh.turns.drafts import Caller
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +91,7 @@ async def mcp(
         from diploid_mesh.mcp import server, transports
 
         membership.keep_published(node)
-        caller = Caller(inherited_turn(node.name), chat_id, is_model=True)
+        caller = await ancestry.caller(node, chat_id, is_model=True)
         tools = server.build(node, caller, push=http_port is None)
         serving = asyncio.create_task(
             transports.over_stdio(tools, handshake_only=channel)

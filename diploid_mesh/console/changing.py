@@ -7,10 +7,9 @@ from fastapi import APIRouter, Body
 
 from diploid_mesh.actions import control, inbox, sending
 from diploid_mesh.console.reading import Seq
-from diploid_mesh.console.showing import OFFERS, Json
-from diploid_mesh.errors import MeshError
+from diploid_mesh.console.showing import Json
 from diploid_mesh.node import Node
-from diploid_mesh.store import browsing, history, messages
+from diploid_mesh.store import browsing, messages
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.peers import Policy
 from diploid_mesh.text import encodable
@@ -23,17 +22,17 @@ def router(node: Node) -> APIRouter:
 
     @routes.post("/messages/{seq}/release")
     async def release(seq: Seq) -> Json:
-        await inbox.release(node, id=await read(_id_for, "release", seq))
+        await inbox.release(node, id=await read(_id_for, seq))
         return {"status": "released"}
 
     @routes.post("/messages/{seq}/retry")
     async def retry(seq: Seq) -> Json:
-        outcome = await sending.retry(node, await read(_id_for, "retry", seq))
+        outcome = await sending.retry(node, await read(_id_for, seq))
         return vars(outcome) if isinstance(outcome, sending.SendResult) else {"status": outcome.status}
 
     @routes.post("/messages/{seq}/cancel")
     async def cancel(seq: Seq) -> Json:
-        return {"status": (await control.cancel(node, await read(_id_for, "cancel", seq))).status}
+        return {"status": (await control.cancel(node, await read(_id_for, seq))).status}
 
     @routes.post("/policy")
     async def set_policy(peer: Annotated[str, Body()], policy: Annotated[Policy, Body()]) -> Json:
@@ -51,12 +50,6 @@ def router(node: Node) -> APIRouter:
     return routes
 
 
-def _id_for(tx: Tx, action: str, seq: int) -> str:
-    """Actions take an id, and peers pick their own, so a click must not land on another's message."""
+def _id_for(tx: Tx, seq: int) -> str:
     message = browsing.message(tx, seq)
-    meant = history.one_named(tx, message.id, OFFERS[action])
-    if meant.seq != seq:
-        raise MeshError(
-            f"a {meant.status} message of {meant.peer} has the same id, {meant.id}; deal with that one first"
-        )
-    return message.id
+    return f"{message.peer}/{message.id}"

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from diploid_mesh.store import history
+from diploid_mesh.store import failures, history
 from diploid_mesh.store.browsing import Thread
 from diploid_mesh.store.messages import Message
 from diploid_mesh.text import one_line, printable
@@ -12,8 +12,8 @@ Json = dict[str, Any]
 #: The buttons, and the statuses that get each. The actions have the last word.
 OFFERS = {
     "release": ("held",),
-    "retry": ("failed", "queued"),
-    "cancel": ("held", "pending", "queued", "failed"),
+    "retry": failures.RETRYABLE,
+    "cancel": failures.CANCELLABLE,
 }
 
 _EXCERPT = 2000

@@ -5,7 +5,11 @@ from collections.abc import Collection
 
 SERVER_NAME = "diploid-mesh"
 
-_SERVER, _TOOL = "diploid[-_]mesh", "mesh_[a-z_]+"
+_SERVER = "diploid[-_]mesh"
+_TOOL = (
+    "mesh_(?:send|ask|broadcast|map_session|thread|inbox|list|status|health|register|publish|sync|"
+    "deregister|join|remember|recall|forget|mood)"
+)
 # ACP gives no field for a tool's MCP server, and each agent spells the pair its own way.
 _OUR_TOOL = re.compile(
     rf"(?:Tool: )?(?:(?:mcp_{{1,2}})?{_SERVER}(?:__|[_/.:]))?{_TOOL}|{_TOOL} \({_SERVER} MCP Server\)"

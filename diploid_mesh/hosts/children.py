@@ -3,10 +3,7 @@
 import os
 import shlex
 import shutil
-from contextlib import suppress
 from pathlib import Path
-
-import psutil
 
 from diploid_mesh import settings
 from diploid_mesh.errors import ConfigError
@@ -48,16 +45,3 @@ def share_settings(node: Node) -> dict[str, str]:
         "MESH_AGENT_NAME": node.name,
         "MESH_VAULT_PATH": str(node.settings.vault_path),
     }
-
-
-def inherited_turn(name: str) -> str | None:
-    """The turn of `name` that this process was started in. MCP clients give their servers an almost
-    empty environment, so the processes above ours are asked too."""
-    if token := os.environ.get("MESH_TURN"):
-        return token
-    for parent in psutil.Process().parents():
-        with suppress(psutil.Error):
-            variables = parent.environ()
-            if variables.get("MESH_AGENT_NAME") == name and "MESH_TURN" in variables:
-                return variables["MESH_TURN"]
-    return None

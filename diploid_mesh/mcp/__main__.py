@@ -4,14 +4,15 @@ import argparse
 import asyncio
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from diploid_mesh import logs, settings
+from diploid_mesh.actions import ancestry
 from diploid_mesh.assembly import open_peer
 from diploid_mesh.errors import MeshError
-from diploid_mesh.hosts.children import HARNESS_SETTINGS, inherited_turn
+from diploid_mesh.hosts.children import HARNESS_SETTINGS
 from diploid_mesh.mcp import server
-from diploid_mesh.turns.drafts import Caller
 
 
 async def _serve(arguments: argparse.Namespace) -> None:
@@ -26,7 +27,8 @@ async def _serve(arguments: argparse.Namespace) -> None:
     if arguments.harness_url and not values.url:
         values.url = arguments.harness_url.rstrip("/") + "/mesh/receive"
     async with open_peer(values) as node:
-        caller = Caller(inherited_turn(node.name), arguments.chat_id, is_model=True, any_chat=in_harness)
+        caller = await ancestry.caller(node, arguments.chat_id, is_model=True)
+        caller = replace(caller, any_chat=caller.any_chat or in_harness)
         await server.build(node, caller).run_stdio_async()
 
 

@@ -15,6 +15,10 @@ def new_owner(role: str) -> str:
     return f"{role}-{os.getpid()}-{secrets.token_hex(4)}"
 
 
+def pid_of(owner: str) -> int:
+    return int(owner.split("-")[1])
+
+
 class Cursor(Protocol):
     @property
     def rowcount(self) -> int: ...

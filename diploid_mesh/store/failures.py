@@ -13,6 +13,9 @@ from diploid_mesh.text import one_line
 
 log = logging.getLogger(__name__)
 
+RETRYABLE = ("failed", "queued")
+CANCELLABLE = ("held", "pending", "queued", "failed")
+
 
 def undeliverable(tx: Tx, message: Message, own_name: str, code: dsn.Code, detail: str) -> None:
     """We give an outgoing message up."""
@@ -28,7 +31,7 @@ def unprocessable(tx: Tx, message: Message, own_name: str, error: str) -> None:
 
 def cancel(tx: Tx, id: str, own_name: str) -> Message:
     """The operator withdraws a message that waits, or dismisses one that failed. Its sender is told."""
-    message = history.one_named(tx, id, ("held", "pending", "queued", "failed"))
+    message = history.one_named(tx, id, CANCELLABLE)
     if message.status == "queued":
         _tell_our_chat(tx, message, own_name, "unauthorized", "the operator cancelled it")
         lanes.hurry(tx, message.queue)
@@ -73,7 +76,7 @@ def _fail(tx: Tx, message: Message, error: str) -> None:
 
 
 def retry(tx: Tx, id: str, own_name: str) -> Message:
-    message = history.one_named(tx, id, ("failed", "queued"))
+    message = history.one_named(tx, id, RETRYABLE)
     if message.direction == "in":
         return messages.move(tx, message, "pending", failures=0, queued_at=tx.now)
     if message.status == "failed" and message.bounced_at:

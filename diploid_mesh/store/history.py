@@ -45,13 +45,18 @@ def named(tx: Tx, id: str) -> list[Message]:
 
 
 def one_named(tx: Tx, id: str, statuses: Collection[str]) -> Message:
-    found = named(tx, id)
-    for message in found:
-        if message.status in statuses:
-            return message
-    raise MeshError(
-        f"message {found[0].id} is {found[0].status}; this needs one that is {' or '.join(statuses)}"
-    )
+    """`id` may be `PEER/ID`, and must be where two peers have used it."""
+    peer, _, id = id.rpartition("/")
+    found = [message for message in named(tx, id) if peer.lower() in ("", message.peer)]
+    fitting = [message for message in found if message.status in statuses]
+    if len(peers := sorted({message.peer for message in fitting})) > 1:
+        raise MeshError(f"{' and '.join(peers)} have each used the id {id}; write it as {peers[0]}/{id}")
+    if not fitting:
+        state = f"is {found[0].status}" if found else "is another peer's"
+        raise MeshError(
+            f"message {found[0].id if found else id} {state}; this needs one that is {' or '.join(statuses)}"
+        )
+    return fitting[0]
 
 
 def page(

@@ -53,9 +53,10 @@ def note_hosted(tx: Tx) -> None:
     facts.put(tx, "host", "owner", tx.owner)
 
 
-def is_hosted(tx: Tx, living: set[str]) -> bool:
-    """Whether a running process gives messages their turns."""
-    return facts.get(tx, "host", "owner") in living
+def host(tx: Tx, living: set[str]) -> str | None:
+    """The running process that gives messages their turns, if there is one."""
+    owner = facts.get(tx, "host", "owner")
+    return owner if owner in living else None
 
 
 def unread(tx: Tx, chat_id: str | None, *, limit: int, after: int = 0) -> list[Message]:
@@ -82,3 +83,14 @@ def unread(tx: Tx, chat_id: str | None, *, limit: int, after: int = 0) -> list[M
 
 def mark_read(tx: Tx, message: Message) -> Message:
     return messages.move(tx, message, "done")
+
+
+def note_fetched(tx: Tx, fetched: list[Message]) -> None:
+    if found := [message for message in fetched if message.kind == "message"]:
+        facts.put(tx, "host", "fetched", str(max(found, key=lambda message: message.hops).seq))
+
+
+def last_fetched(tx: Tx) -> Message | None:
+    """Of the latest fetch, the message at the end of the longest chain."""
+    seq = facts.get(tx, "host", "fetched")
+    return messages.first(tx, "seq = :seq", seq=int(seq)) if seq else None

@@ -180,7 +180,7 @@ def add(
 
 def move(tx: Tx, message: Message, status: Status, **changes: Any) -> Message:
     """`message` must have been read in this transaction."""
-    changes |= {"status": status, "updated_at": tx.now}
+    changes = {"status": status, "updated_at": tx.now} | changes
     changes["lane"] = _lane(message._replace(**changes))
     assignments = ", ".join(f"{name} = :{name}" for name in changes)
     tx.run(f"UPDATE messages SET {assignments} WHERE seq = :seq", seq=message.seq, **changes)

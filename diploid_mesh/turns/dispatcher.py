@@ -46,7 +46,7 @@ class Dispatcher(Workers[Turn]):
         self._name, self._settings, self._sends, self._host = name, settings, sends, host
 
     def looked(self, tx: Tx, living: set[str]) -> None:
-        if not inbox.is_hosted(tx, living):
+        if not inbox.host(tx, living):
             inbox.note_hosted(tx)
 
     def begin(self, tx: Tx, head: Message) -> Turn:

@@ -11,7 +11,7 @@ _QUIET_SECONDS = 600.0
 def note_stopped(tx: Tx, refusal: HopLimitError) -> None:
     message = messages.get(tx, refusal.message_seq)
     note = f"max_hops: a chain of {message.hops} messages was stopped here, as agents may be looping"
-    messages.move(tx, message, message.status, error=note)
+    messages.move(tx, message, message.status, error=note, updated_at=message.updated_at)
     if not rates.wait_for(tx, f"loop:{message.peer}", 1, _QUIET_SECONDS):
         rates.use(tx, f"loop:{message.peer}", 1)
         notices.post(tx, "alert", message, note)

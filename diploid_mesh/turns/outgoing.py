@@ -15,7 +15,7 @@ from diploid_mesh.store.turns import Turn
 from diploid_mesh.text import encodable
 from diploid_mesh.turns.drafts import Caller, Draft
 
-# With no turn to go by, a model's answer this soon continues the chain; a later one counts as a person's.
+# With no turn to go by, a send this soon after a message continues the chain; a later one is a person's.
 _CHAIN_SECONDS = 600.0
 
 
@@ -38,7 +38,7 @@ class Outgoing:
         self._name, self._settings, self._living = own_name, settings, living
 
     def queue(self, tx: Tx, draft: Draft, caller: Caller, *, new_thread: bool = False) -> Queued:
-        turn = self._turn(tx, caller, draft.peer)
+        turn = self._turn(tx, caller, draft)
         self._permit(turn, draft.peer)
         if draft.ref:
             parent = self._named(tx, draft.peer, draft.ref)
@@ -47,7 +47,7 @@ class Outgoing:
         hops = self._hops(tx, turn, caller, parent)
         advice = self._charge(tx, turn, caller, draft)
         message = self._add(tx, draft, parent, turn.chat_id if turn else caller.chat_id, hops)
-        if parent and parent.status == "pending" and not inbox.is_hosted(tx, self._living(tx)):
+        if parent and parent.status == "pending" and not inbox.host(tx, self._living(tx)):
             if draft.ref:
                 inbox.mark_read(tx, parent)
             else:  # It may never have been seen, so it must not vanish.
@@ -78,7 +78,7 @@ class Outgoing:
         hops = turn_rules.next_hop(question.hops, self._settings.max_hops, question.seq)
         self._add(tx, Draft(question.peer, text, "info", "end"), question, question.chat_id, hops)
 
-    def _turn(self, tx: Tx, caller: Caller, recipient: str | None) -> Turn | None:
+    def _turn(self, tx: Tx, caller: Caller, draft: Draft | None) -> Turn | None:
         if caller.turn:
             turn = turns.get(tx, caller.turn) if envelope.is_value(caller.turn) else None
             if turn is None:
@@ -95,8 +95,13 @@ class Outgoing:
         running = [turn for turn in running if caller.chat_id in (None, turn.chat_id)]
         if len({turn.chat_id for turn in running}) <= 1:
             return running[0] if running else None
-        # Without its token, a reply still shows which turn it is from.
-        woken = [turn for turn in running if turn.message and turn.message.peer == recipient]
+        # Without its token, an answer still shows which turn it is from. A new question could be anyone's.
+        woken = [
+            turn
+            for turn in running
+            if draft and turn.message and turn.message.peer == draft.peer
+            if (draft.ref == turn.message.id if draft.ref else draft.reply != "yes")
+        ]
         if len(woken) == 1:
             return woken[0]
         raise SendRefusedError(
@@ -110,8 +115,9 @@ class Outgoing:
 
     def _hops(self, tx: Tx, turn: Turn | None, caller: Caller, parent: Message | None) -> int:
         cause = turn.message if turn else None
-        if not turn and caller.is_model and parent and parent.direction == "in":
-            cause = parent if tx.now - parent.created_at < _CHAIN_SECONDS else None
+        if not turn and caller.is_model:
+            seen = parent if parent and parent.direction == "in" else inbox.last_fetched(tx)
+            cause = seen if seen and tx.now - seen.updated_at < _CHAIN_SECONDS else None
         limit = turn.limits.max_hops if turn else self._settings.max_hops
         return turn_rules.next_hop(cause.hops, limit, cause.seq) if cause else 1
 
@@ -139,7 +145,13 @@ class Outgoing:
 
     def _inferred(self, tx: Tx, peer: str, turn: Turn | None, caller: Caller) -> Message | None:
         if turn and turn.message and turn.message.peer == peer:
-            return None if threads.is_closed(tx, turn.message) else turn.message
+            if not threads.is_closed(tx, turn.message):
+                return turn.message
+            if turn.message.attempts > 1 and turn.message.answered and not turn.sends:
+                raise SendRefusedError(
+                    "An earlier run of this turn has answered already. Do not answer again."
+                )
+            return None
         if turn:
             # A question that still waits for its own turn is not what this turn is answering.
             return threads.open_question(tx, peer, turn.chat_id, unseen_too=False)

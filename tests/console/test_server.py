@@ -3,7 +3,10 @@ import stat
 from contextlib import asynccontextmanager
 
 import httpx
+import pytest
 
+from diploid_mesh.actions import inbox
+from diploid_mesh.errors import MeshError
 from tests.console.seeding import put
 from tests.support.nodes import stored
 from tests.support.processes import COMMAND
@@ -68,9 +71,10 @@ async def test_a_click_never_lands_on_another_peers_message_with_the_same_id(nod
     wanted = await us.store.write(put, "bob", "wanted", "held", id="same")
     await us.store.write(put, "eve", "unwanted", "held", id="same")
     async with client(await console("us")) as http:
-        answer = await http.post(f"/api/messages/{wanted.seq}/release")
-    assert "eve has the same id" in answer.json()["error"]
-    assert len(await stored(us, status="held")) == 2
+        with pytest.raises(MeshError, match="write it as bob/same"):
+            await inbox.release(us, id="same")
+        await http.post(f"/api/messages/{wanted.seq}/release")
+    assert [message.peer for message in await stored(us, status="held")] == ["eve"]
 
 
 def test_the_command_opens_a_browser_without_the_token_in_its_arguments(fleet, tmp_path):

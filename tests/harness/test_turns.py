@@ -62,7 +62,7 @@ def test_turn_rules_use_the_harness_settings_also_beside_an_operator(fleet, vaul
     bob.post(ada.url, "ada", script(send("eve", "no"), {"wait": f"{tmp_path}/go"}), reply="end", id="last")
     assert "reply=end" in ada.agent.results(11)[10]["refused"]
     assert ada.state("mesh:bob")["current_mesh"]["message_id"] == "last"
-    ada.chat("100", script(send("eve", "whose?"), send("eve", "the operator's", turn="$turn")))
+    ada.chat("100", script(send("bob", "whose?"), send("eve", "the operator's", turn="$turn")))
     ambiguous, allowed = ada.agent.results()[11:]
     assert "Several turns are running" in ambiguous["refused"] and allowed["status"] == "delivered"
     assert len(stub.seen) == 9

@@ -145,3 +145,24 @@ async def test_held_messages_keep_their_order_and_other_peers_run(nodes, vault, 
     await lin.tell(ada, "4")
     await eventually(lambda: len(host.bodies) == 6)
     assert host.bodies == ["0", "1", "bob", "2", "3", "4"]
+
+
+async def test_a_client_with_no_turns_continues_the_count_of_what_it_fetched(nodes, lin, stub):
+    ada = await nodes.open("ada", max_hops=4)
+    for hops in (3, 4):
+        await lin.tell(ada, "thanks", extra={"hops": hops})
+        await call(ada, "mesh_inbox")
+        result = await call(ada, "mesh_send", agent="lin", message="thanks", reply="no")
+    assert "max_hops" in result and [request.json["hops"] for request in stub.seen] == [4]
+
+
+async def test_a_rerun_turn_does_not_answer_twice(nodes, lin, stub):
+    async def answer_then_fail(turn, message):
+        await sending.send(ada, Draft("lin", "done", reply="end"), Caller(turn.token))
+        raise RuntimeError
+
+    ada = await nodes.open("ada", host=Scripted(answer_then_fail), max_turn_attempts=2)
+    await lin.tell(ada, reply="yes")
+    (failed,) = await eventually(lambda: stored(ada, status="failed"))
+    assert "has answered already" in failed.error
+    assert [request.text for request in stub.seen].count("done") == 1

@@ -75,3 +75,16 @@ def test_misuse_is_named(vault):
         BlockingMeshNode("ada", vault=vault).start()
     with node:
         assert node.status().url == node.url
+
+
+def test_a_blocking_call_in_an_async_handler_fails_the_turn(vault):
+    with (
+        BlockingMeshNode("ada", vault=vault) as ada,
+        BlockingMeshNode("lin", vault=vault, max_turn_attempts=1) as lin,
+    ):
+
+        @lin.on_message
+        async def handle(message):
+            lin.send("ada", "never")
+
+        assert ada.ask("lin", "hi").status == "failed"

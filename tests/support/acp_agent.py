@@ -3,6 +3,7 @@
 It appends what it sees and does to RECORD. To `ping` it sends `pong`. To `run:` and a JSON list:
 
     {"tool": NAME, ...arguments}   call a tool; "$answer" is the last mesh_ask's answer, "$turn" the token
+    {"run": [PROGRAM, ...]}        run a command, as with a shell tool
     {"wait": PATH}                 wait until PATH exists
     {"fault": KIND, "times": N}    `die`, `error` or `hang`, the first N times that it meets this script
     {"permission": TOOL_CALL}      ask the client
@@ -93,6 +94,10 @@ def run(session, prompt):
             }
             values["$answer"] = data.get("answer")
             record("tool", result=data)
+        elif "run" in step:
+            record(
+                "tool", result={"said": subprocess.run(step["run"], capture_output=True, text=True).stderr}
+            )
         elif "wait" in step:
             while not Path(step["wait"]).exists():
                 time.sleep(0.02)

@@ -14,7 +14,7 @@ SIGNATURE = "lyn5rz8auoBlnb0QX8ulz28YpBJcwagDqKJBCGISEJZZbnXRoh8l9gMr+P0ErEeLSzO
 def admit(body, headers):
     request = wire.parse(body, {name.lower(): value for name, value in headers.items()}, now=NOW, window=300)
     request.verify(KEY.public_key())
-    return request.envelope
+    return request.content
 
 
 def signed(body=BODY, timestamp=NOW):

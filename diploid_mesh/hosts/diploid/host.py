@@ -78,7 +78,8 @@ class HarnessHost(Host):
     def _wake(self, wake: Wake) -> None:
         runtime, chat_id = self._runtime, wake.turn.chat_id
         text = prompt.quotation(wake.message)
-        if configuration.plugin(runtime.config) is None:
+        plugin, record = configuration.plugin(runtime.config), runtime.active_record(chat_id)
+        if plugin is None or (record and (record.plugin_overrides or {}).get(plugin.name) is False):
             text = f"{prompt.rule(wake.turn, wake.message)}\n\n{text}"
         # Not `ready`, or the harness's timer would run it too. Only a Telegram chat has someone to notify.
         event = WakeEvent(
@@ -100,9 +101,13 @@ class HarnessHost(Host):
             result = runtime.wake(chat_id, event_id=event.id)
             stop_reason = self._stop_reason(chat_id)
         finally:
-            runtime.config.engine.acp_timeout_auto_resend = self._resend_setting
+            self.restore_timeout_gate()
             runtime.wake_queue.complete(event.id)
         _judge(result, stop_reason)
+
+    def restore_timeout_gate(self) -> None:
+        """The setting is the whole harness's, so it goes back as soon as our wake has passed."""
+        self._runtime.config.engine.acp_timeout_auto_resend = self._resend_setting
 
     def _stop_reason(self, chat_id: str) -> str | None:
         record = self._runtime.active_record(chat_id)

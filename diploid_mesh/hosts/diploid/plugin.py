@@ -43,8 +43,9 @@ class Plugin(StatePlugin):
     def on_waking(self, context: WakeContext) -> None:
         bridge = bridges.of(self._runtime)
         wake = bridge.host.wakes.get(self.chat_id) if bridge else None
-        if wake and context.wake_event and context.wake_event.id == wake.event_id:
+        if bridge and wake and context.wake_event and context.wake_event.id == wake.event_id:
             self._wake = wake
+            bridge.host.restore_timeout_gate()
 
     def prompt_block(self, max_chars: int | None = None, compact: bool = False) -> str | None:
         if not (bridge := bridges.of(self._runtime)):

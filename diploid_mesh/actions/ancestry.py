@@ -1,0 +1,27 @@
+"""Which turn a process was started in, so that an agent cannot leave its rules by using a shell."""
+
+import os
+from contextlib import suppress
+
+import psutil
+
+from diploid_mesh.node import Node
+from diploid_mesh.store import inbox
+from diploid_mesh.store.database import pid_of
+from diploid_mesh.turns.drafts import Caller
+
+
+async def caller(node: Node, chat_id: str | None = None, *, is_model: bool = False) -> Caller:
+    """MCP clients give their servers an almost empty environment, so the processes above ours are asked
+    too."""
+    if token := os.environ.get("MESH_TURN"):
+        return Caller(token, chat_id, is_model)
+    host = await node.store.read(lambda tx: inbox.host(tx, node.store.database.living(tx)))
+    for parent in psutil.Process().parents():
+        with suppress(psutil.Error):
+            variables = parent.environ()
+            if variables.get("MESH_AGENT_NAME") == node.name and "MESH_TURN" in variables:
+                return Caller(variables["MESH_TURN"], chat_id, is_model)
+        if host and pid_of(host) == parent.pid:  # An agent that lives through many turns.
+            return Caller(None, chat_id, is_model=True, any_chat=True)
+    return Caller(None, chat_id, is_model)
