@@ -115,7 +115,7 @@ class MeshNode:
         if self._host:
             self._host.handler = handler
             return handler
-        self._host = FunctionHost(handler, self._turn)
+        self._host = FunctionHost(handler, self._turn, lambda: self._node)
         if self._running:
             attach = self._stack.enter_async_context(self._running.hosting(self._host))
             self._attaching = asyncio.run_coroutine_threadsafe(attach, self._loop)

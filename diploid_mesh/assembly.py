@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 
 from diploid_mesh import duty
 from diploid_mesh.actions import pairing, rotation
@@ -24,6 +25,10 @@ async def open_peer(
             from diploid_mesh.memory import receiving
 
             await receiving.plug_in(node)
+        if settings.team.name:
+            from diploid_mesh.team import boot
+
+            node.boot = partial(boot.for_prompt, settings.team, node.name)
         if role == "standby":
             await stack.enter_async_context(duty.standing_by(node))
         yield node

@@ -19,6 +19,7 @@ from diploid_mesh.errors import ConfigError, MeshError
 from diploid_mesh.settings import Settings
 from diploid_mesh.store import lanes, opening, retention, threads, waiters
 from diploid_mesh.store.database import Database, Tx
+from diploid_mesh.store.messages import Message
 from diploid_mesh.store.store import Store
 from diploid_mesh.transport.courier import Courier
 from diploid_mesh.transport.poster import Poster
@@ -59,12 +60,21 @@ class Node:
         )
         self.receiver = Receiver(own, settings, self.directory, self.store)
         self.memory: Memory | None = None
+        #: Gives a team's boot package for a task. It blocks, and returns None if there is none.
+        self.boot: Callable[[str], str | None] = lambda task: None
         self._tasks: set[asyncio.Task[None]] = set()
         self._closed_threads: files.Stamp | None = None
 
     async def is_served(self) -> bool:
         """Whether some process on this store receives and retries."""
         return await self.store.roles() != {"client"}
+
+    async def first_turn_boot(self, message: Message) -> str | None:
+        """For hosts that have no sessions to go by."""
+        if not self.settings.team.name:
+            return None
+        is_first: bool = await self.store.read(threads.is_first_turn, message)
+        return await asyncio.to_thread(self.boot, message.body) if is_first else None
 
     def leads(self, tx: Tx) -> bool:
         """Whether this is the one process, of those that stay running, that does what must be done once."""

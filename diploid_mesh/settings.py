@@ -119,6 +119,14 @@ class Memory(Section):
     openai_api_key: Annotated[str, Field(pattern="^[!-~]+$")] | None = Field(default=None, repr=False)
 
 
+class Team(Section):
+    memory_dir: FilePath = Path("~/.claude/memory")
+    teams_dir: FilePath = Path("~/.claude/teams")
+    boot_budget: Annotated[int, Field(ge=6000, le=100_000)] = 16_000
+    name: str | None = None
+    agent: Annotated[str, Field(pattern=r"^\w[\w.-]{0,79}$")] | None = None
+
+
 class Settings(Section):
     """docs/settings.md explains each field."""
 
@@ -182,6 +190,7 @@ class Settings(Section):
     after_end: Annotated[Literal["block_all", "block_thread"], AnyCase] = "block_all"
 
     memory: Memory = Memory()
+    team: Team = Field(default_factory=Team)
     telegram: Telegram = Telegram()
 
     # Read by diploid-agent, or made needless by the store. Users have them, so they stay valid.
@@ -258,6 +267,8 @@ def from_environment(environment: Mapping[str, str] = os.environ) -> list[Layer]
     paths: dict[str, tuple[str, ...]] = {
         "MESH_REGISTRY_ALLOW_INSECURE": ("allow_insecure_registry",),
         "MESH_SECRET": ("mesh_secret",),
+        "SIGMA_MEM_DIR": ("team", "memory_dir"),
+        "SIGMA_TEAMS_DIR": ("team", "teams_dir"),
     } | {"MESH_" + "_".join(path).upper(): path for path in _known_paths()}
     return [
         Layer(variable, {path[0]: {path[1]: value} if path[1:] else value})
@@ -296,11 +307,7 @@ def save(settings: Settings, path: Path) -> None:
 
 
 def _sections() -> dict[str, type[Section]]:
-    return {
-        name: type(field.default)
-        for name, field in Settings.model_fields.items()
-        if isinstance(field.default, Section)
-    }
+    return {"memory": Memory, "team": Team, "telegram": Telegram}
 
 
 def _known_paths() -> list[tuple[str, ...]]:

@@ -9,6 +9,7 @@ from diploid_mesh.actions import sending
 from diploid_mesh.actions.sending import SendResult
 from diploid_mesh.errors import MeshError, SendRefusedError
 from diploid_mesh.node import Node
+from diploid_mesh.protocol.envelope import Action, Reply
 from diploid_mesh.turns.drafts import Caller, Draft
 
 MAX_RECIPIENTS = 1000
@@ -22,10 +23,12 @@ async def broadcast(
     agents: Iterable[str] | None = None,
     role: str | None = None,
     coupled: bool = False,
+    action: Action = "info",
+    reply: Reply = "no",
 ) -> list[SendResult]:
     """To `agents`, or to every peer; `role` and `coupled` narrow that. One refused has failed, with no id."""
     names = await _recipients(node, agents, role, coupled)
-    template = Draft(node.name, body, "info", "no")
+    template = Draft(node.name, body, action, reply)
     results: dict[str, SendResult] = {}
     drafts = []
     for name in names:

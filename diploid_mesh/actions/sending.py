@@ -6,6 +6,7 @@ from typing import Literal, TypeVar
 
 from diploid_mesh.errors import HopLimitError, RegistryError, SendRefusedError, StoreError
 from diploid_mesh.node import Node
+from diploid_mesh.protocol import sigma
 from diploid_mesh.store import failures
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
@@ -71,6 +72,8 @@ async def require_peer(node: Node, name: str) -> None:
 
 async def report(node: Node, message: Message, advice: str | None) -> SendResult:
     notes = [advice] if advice else []
+    if miscount := sigma.problem(message.body):
+        notes.append(f"It went as written, though {miscount}.")
     try:
         message = await node.courier.outcome(message)
         if message.status == "queued" and not await node.is_served():

@@ -13,6 +13,7 @@ from diploid_mesh.cli import (
     serving,
     setup,
     store,
+    team,
     trust,
 )
 
@@ -23,6 +24,6 @@ def main() -> None:
     """Make an AI agent a peer on a signed mesh."""
 
 
-for _module in (serving, messages, identity, trust, discovery, registry, console, memory, setup, store):
+for _module in (serving, messages, identity, trust, discovery, registry, console, memory, setup, team, store):
     for _command in _module.COMMANDS:
         main.add_command(_command)

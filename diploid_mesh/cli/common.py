@@ -25,7 +25,8 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 
 def with_settings(*flags: str, quiet: bool = True) -> Callable[[Body], Callback]:
-    """Run an async command, passing it the settings. `flags` names its options that are settings too."""
+    """Run an async command, passing it the settings. `flags` names its options that are settings too,
+    those of a section as `section__key`."""
 
     def decorate(body: Body) -> Callback:
         @click.option("--name", "agent_name", help="The local identity; optional if there is just one.")
@@ -38,7 +39,10 @@ def with_settings(*flags: str, quiet: bool = True) -> Callable[[Body], Callback]
         )
         @functools.wraps(body)
         def command(config: Path | None, **options: Any) -> None:
-            given = {name: options.pop(name) for name in ("agent_name", "vault_path", *flags)}
+            given: dict[str, Any] = {}
+            for name in ("agent_name", "vault_path", *flags):
+                section, _, key = name.rpartition("__")
+                (given.setdefault(section, {}) if section else given)[key] = options.pop(name)
             try:
                 logs.configure("warning")
                 values = settings.load(given, config)

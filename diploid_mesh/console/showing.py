@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from diploid_mesh.protocol import sigma
 from diploid_mesh.store import failures, history
 from diploid_mesh.store.browsing import Thread
 from diploid_mesh.store.messages import Message
@@ -21,10 +22,12 @@ _EXCERPT = 2000
 
 def message(stored: Message, *, whole: bool = False) -> Json:
     body = stored.body if whole else stored.body[:_EXCERPT]
+    report = sigma.parse(stored.body)
     return history.describe(stored) | {
         "seq": stored.seq,
         "root": stored.root,
         "body": printable(body.replace("\r\n", "\n")),
+        "decoded": [(label, printable(text)) for label, text in report.labelled()] if report else [],
         "cut": len(body) < len(stored.body),
         "size": stored.size,
         "error": stored.error and printable(stored.error),

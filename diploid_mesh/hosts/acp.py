@@ -131,7 +131,10 @@ class AcpHost(Host):
             briefing = await self._node.store.read(
                 prompt.briefing, self._node.name, turn.chat_id, current=message, compact=not fresh
             )
-            text = "\n\n".join([prompt.rule(turn, message), briefing, prompt.quotation(message)])
+            boot = await self._node.first_turn_boot(message)
+            text = "\n\n".join(
+                filter(None, [prompt.rule(turn, message), briefing, boot, prompt.quotation(message)])
+            )
             stop_reason = await self._prompt(child, child.sessions[turn.chat_id], text)
         except acp.RequestError as error:
             if child:

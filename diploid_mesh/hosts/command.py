@@ -24,10 +24,12 @@ _MAX_OUTPUT_BYTES = 256 * 1024 * 1024
 
 class CommandHost(Host):
     def __init__(self, node: Node, command: str) -> None:
+        self._node = node
         self._words = children.split_command("--exec", command)
         self._environment = os.environ | children.share_settings(node)
 
     async def run(self, turn: Turn, message: Message) -> str | None:
+        variables = _variables(turn, message) | {"MESH_BOOT": await self._node.first_turn_boot(message) or ""}
         # Files and not pipes: a program may leave stdin unread, or leave a daemon holding its stdout.
         try:
             with (
@@ -37,7 +39,7 @@ class CommandHost(Host):
             ):
                 stdin.write(message.body.encode())
                 stdin.seek(0)
-                if status := await self._execute(_variables(turn, message), stdin, out, err):
+                if status := await self._execute(variables, stdin, out, err):
                     err.seek(max(0, _size(err) - _ERROR_TAIL))
                     said = err.read().decode(errors="replace")
                     raise TurnFailedError(f"the command exited with status {status}" + (said and f": {said}"))

@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 from diploid_mesh.errors import TurnFailedError
+from diploid_mesh.node import Node
 from diploid_mesh.protocol.envelope import Action, Reply
 from diploid_mesh.store import messages
 from diploid_mesh.store.turns import Turn
@@ -26,14 +27,18 @@ class Message:
     ref: str | None
     #: An earlier run of this turn may have started.
     redelivery: bool
+    #: The team's boot package, in a chat's first turn.
+    boot: str | None = None
 
 
 Handler = Callable[[Message], Awaitable[str | None] | str | None]
 
 
 class FunctionHost(Host):
-    def __init__(self, handler: Handler, current_turn: ContextVar[str | None]) -> None:
-        self.handler, self._current_turn = handler, current_turn
+    def __init__(
+        self, handler: Handler, current_turn: ContextVar[str | None], node: Callable[[], Node]
+    ) -> None:
+        self.handler, self._current_turn, self._node = handler, current_turn, node
 
     async def run(self, turn: Turn, message: messages.Message) -> str | None:
         self._current_turn.set(turn.token)
@@ -46,6 +51,7 @@ class FunctionHost(Host):
             reply=message.reply,
             ref=message.ref,
             redelivery=message.attempts > 1,
+            boot=await self._node().first_turn_boot(message),
         )
         result: Awaitable[str | None] | str | None
         if inspect.iscoroutinefunction(self.handler):

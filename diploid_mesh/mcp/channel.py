@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from diploid_mesh.actions import inbox
 from diploid_mesh.errors import MeshError
+from diploid_mesh.mcp.toolkit import as_dict
 from diploid_mesh.node import Node
 from diploid_mesh.store import messages
 from diploid_mesh.store.messages import Message
@@ -34,8 +35,7 @@ class Channel:
     async def __call__(self, ctx: ServerRequestContext[Any, Any], call_next: CallNext) -> HandlerResult:
         result = await call_next(ctx)
         if ctx.method == "initialize" and result is not None:
-            if isinstance(result, BaseModel):
-                result = result.model_dump(by_alias=True, mode="json", exclude_none=True)
+            result = as_dict(result)
             result["capabilities"].setdefault("experimental", {})["claude/channel"] = {}
         elif ctx.method == "notifications/initialized":
             self._node.spawn(self._push(ctx.session))

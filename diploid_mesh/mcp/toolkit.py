@@ -3,11 +3,12 @@
 import functools
 import inspect
 from collections.abc import Awaitable, Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
+from pydantic import BaseModel
 
 from diploid_mesh.errors import MeshError
 
@@ -32,3 +33,12 @@ def tool(server: MCPServer, *, read_only: bool = False) -> Callable[[Callable[P,
         )
 
     return register
+
+
+def as_dict(result: BaseModel | dict[str, Any]) -> dict[str, Any]:
+    """A handler's result, for a middleware to change."""
+    return (
+        result.model_dump(by_alias=True, mode="json", exclude_none=True)
+        if isinstance(result, BaseModel)
+        else result
+    )

@@ -67,6 +67,14 @@ def recent(tx: Tx, chat_id: str, *, limit: int, but: str | None = None) -> list[
     return [(message, is_closed(tx, message)) for message in found]
 
 
+def is_first_turn(tx: Tx, message: Message) -> bool:
+    earlier = (
+        "SELECT 1 FROM messages WHERE chat_id = :chat_id AND status || '' = 'done' AND attempts > 0 LIMIT 1"
+    )
+    # `status || ''` keeps the search on the chat's index, where the answer is among the first rows.
+    return tx.one(earlier, chat_id=message.chat_id) is None
+
+
 def last_with_each_peer(tx: Tx, chat_id: str) -> list[Message]:
     return messages.select(
         tx,

@@ -2,6 +2,7 @@ from playwright.async_api import expect
 
 from diploid_mesh.console.app import running
 from diploid_mesh.memory import receiving
+from tests.console.seeding import put
 from tests.console.test_browser import HOSTILE, go, press
 
 
@@ -20,3 +21,13 @@ async def test_memories_are_shown_as_text_found_and_forgotten(nodes, page):
         await expect(page.locator(".body")).to_have_text(["Retry with jitter"])
         await press(page, "Forget")
         await expect(page.get_by_text("Nothing to recall")).to_be_visible()
+
+
+async def test_sigma_comm_is_decoded(nodes, console, page):
+    us = await nodes.open("us")
+    await us.store.write(put, "bob", "✓ seal worn, <b>hose</b> |¬ pump |#3", "held")
+    await page.goto(await console("us"))
+    await go(page, "Attention")
+    await expect(page.locator(".decoded dd")).to_have_text(
+        ["finished", "seal worn", "<b>hose</b>", "pump", "its ΣComm count says #3, but it has 2 item(s)"]
+    )

@@ -17,7 +17,8 @@ function body(message) {
     text.textContent = (await get(`messages/${message.seq}`)).body;
     more.remove();
   });
-  return [text, message.cut && more];
+  const pairs = message.decoded.flatMap(([label, value]) => [el("dt", {}, label), el(`dd.${label}`, {}, value)]);
+  return [text, message.cut && more, pairs.length > 0 && el("dl.decoded", {}, pairs)];
 }
 
 function offer(message, name) {

@@ -8,6 +8,7 @@ from diploid_agent.plugins.base import SleepContext, StatePlugin, WakeContext
 from diploid_agent.plugins.contexts import (
     EngineCallContext,
     EngineResultContext,
+    PromptBuildContext,
     PromptContext,
     SessionStartContext,
     TurnStartContext,
@@ -27,9 +28,12 @@ class Plugin(StatePlugin):
         super().__init__(config, chat_id, sessions_root, runtime)
         self._wake: Wake | None = None
         self._in_turn = self._fresh_session = False
+        self._task = ""
+        #: The task to boot for, while the first prompt of a session is built.
+        self._boot: str | None = None
 
     def before_turn(self, context: TurnStartContext) -> None:
-        self._wake, self._in_turn = None, True
+        self._wake, self._in_turn, self._task = None, True, context.user_message
         self._offer_tools()
 
     def before_session_start(self, context: SessionStartContext) -> None:
@@ -46,6 +50,9 @@ class Plugin(StatePlugin):
         if bridge and wake and context.wake_event and context.wake_event.id == wake.event_id:
             self._wake = wake
             bridge.host.restore_timeout_gate()
+
+    def before_build_prompt(self, context: PromptBuildContext) -> None:
+        self._boot = self._task if context.is_first else None
 
     def prompt_block(self, max_chars: int | None = None, compact: bool = False) -> str | None:
         if not (bridge := bridges.of(self._runtime)):
@@ -66,6 +73,8 @@ class Plugin(StatePlugin):
         """The harness may drop or cut a prompt block, and always runs this."""
         if not (bridge := bridges.of(self._runtime)):
             return None
+        if self._boot is not None and (boot := bridge.node.boot(self._boot)):
+            context.prompt = f"{boot}\n\n{context.prompt}"
         if wake := self._wake:
             wake.prompts += 1
             context.prompt = (

@@ -1,0 +1,140 @@
+"""Reading a team's files: its roster, decisions, inboxes, workspace and research."""
+
+import re
+from datetime import date
+from typing import NamedTuple
+
+from diploid_mesh.protocol import sigma
+from diploid_mesh.team import notation
+from diploid_mesh.team.folders import Folder, is_link
+
+ROSTER, DECISIONS, PATTERNS, WORKSPACE = (
+    f"shared/{name}.md" for name in ("roster", "decisions", "patterns", "workspace")
+)
+RESEARCH_DAYS = 30
+REFRESHED = rf"refreshed:\s*({notation.DATE})"
+
+
+class Member(NamedTuple):
+    name: str
+    domain: list[str]
+    wake_for: list[str]
+
+
+def memory_file(agent: str) -> str:
+    return f"agents/{agent}/memory.md"
+
+
+def inbox_file(agent: str) -> str:
+    return f"inboxes/{agent}.md"
+
+
+def files(team: Folder) -> list[str]:
+    memories = (name for agent in team.names("agents") for name in team.markdown(f"agents/{agent}"))
+    return [*team.markdown("shared"), *memories, *team.markdown("inboxes")]
+
+
+def is_entry(line: str) -> bool:
+    return bool(line.strip()) and not line.lstrip().startswith("#") and not is_link(line)
+
+
+def is_context(line: str) -> bool:
+    return line.lstrip().lower().startswith(("|ctx:", "|dissent:"))
+
+
+def listed(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def member(line: str) -> Member | None:
+    name, *parts = line.split("|")
+    if not (is_entry(line) and parts and (name := name.strip().lstrip("-* "))):
+        return None
+    fields = {
+        key.strip().lower().replace("_", "-"): value
+        for key, _, value in (part.partition(":") for part in parts)
+    }
+    if not fields.keys() & {"domain", "wake-for"}:
+        return None
+    return Member(name, listed(fields.get("domain", "")), listed(fields.get("wake-for", "")))
+
+
+def roster(team: Folder) -> list[Member]:
+    return list(
+        {found.name.casefold(): found for found in map(member, team.read(ROSTER).lines) if found}.values()
+    )
+
+
+def agents(team: Folder) -> list[str]:
+    names = [*(found.name for found in roster(team)), *team.names("agents")]
+    return list({name.casefold(): name for name in reversed(names)}.values())[::-1]
+
+
+def entries(lines: list[str]) -> list[str]:
+    """The lines that are entries, each with the context lines that follow it."""
+    found: list[str] = []
+    for line in filter(is_entry, lines):
+        if found and is_context(line):
+            found[-1] += "\n" + line.rstrip()
+        else:
+            found.append(line.rstrip())
+    return found
+
+
+def title(line: str) -> str | None:
+    """The first word of a `## ` heading, in lower case."""
+    return heading[1].lower() if (heading := re.match(r"\s*##(?!#)\s*([\w-]*)", line)) else None
+
+
+def section(lines: list[str], *titles: str) -> list[int]:
+    """The numbers of the lines under these `## ` headings. A message's own heading ends no section."""
+    found, inside = [], False
+    for number, line in enumerate(lines):
+        if (heading := title(line)) not in (None, "from"):
+            inside = heading in titles
+        elif inside:
+            found.append(number)
+    return found
+
+
+def unread(team: Folder, agent: str) -> list[str]:
+    """The lines of unread messages, each with its sender."""
+    lines = team.read(inbox_file(agent)).lines
+    found, sender = [], ""
+    for line in (lines[number].strip() for number in section(lines, "unread")):
+        if match := re.match(r"##\s*from:\s*(\S+)", line):
+            sender = f"{match[1]}: "
+        elif line and line != "---" and not line.startswith("#"):
+            problem = sigma.problem(line)
+            found.append(sender + line + (f" [{problem}]" if problem else ""))
+    return found
+
+
+def workspace(team: Folder) -> dict[str, str]:
+    text = team.read(WORKSPACE).text
+    patterns = {"task": r"^#\s*workspace\s*[—–-]+[ \t]*(.*)", "status": r"^##\s*status:[ \t]*(.*)"}  # noqa: RUF001
+    return {
+        key: match[1].strip()[:300]
+        for key, pattern in patterns.items()
+        if (match := re.search(pattern, text, re.I | re.M))
+    }
+
+
+def refreshed(lines: list[str]) -> date | None:
+    """A section's date: its latest `refreshed:` line, or else the one in its heading."""
+    own = (notation.date_in(line, REFRESHED) for line in lines if notation.class_of(line) != "research")
+    headings = (notation.date_in(line) for line in lines if title(line) is not None)
+    return max(filter(None, own), default=None) or max(filter(None, headings), default=None)
+
+
+def research(team: Folder, agent: str, today: date) -> dict[str, str | None]:
+    lines = team.read(memory_file(agent)).lines
+    if "research" not in map(title, lines):
+        return {"research_status": "missing", "research_refreshed": None}
+    headings = [line for line in lines if title(line) == "research"]
+    day = refreshed([*headings, *(lines[number] for number in section(lines, "research"))])
+    current = day and (today - day).days <= RESEARCH_DAYS
+    return {
+        "research_status": "current" if current else "stale",
+        "research_refreshed": notation.written(day) if day else None,
+    }

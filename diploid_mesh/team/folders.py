@@ -1,0 +1,184 @@
+"""The two folders, and reading and writing inside them without leaving them or losing a write."""
+
+import codecs
+import fcntl
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from diploid_mesh import files
+from diploid_mesh.errors import MeshError
+from diploid_mesh.settings import Team
+
+_NAME = re.compile(r"\w[\w .-]{0,79}")
+_NEWLINE = re.compile(r"\r\n|\r|\n")
+
+
+@dataclass
+class Document:
+    """A file's lines. What is written back keeps its BOM, its line ends and any bytes that are not UTF-8."""
+
+    lines: list[str]
+    newline: str = "\n"
+    bom: bytes = b""
+
+    @classmethod
+    def parse(cls, data: bytes, where: object) -> "Document":
+        if b"\0" in data:
+            raise MeshError(f"{where}: not UTF-8 text (UTF-16?); save it as UTF-8")
+        lines = _NEWLINE.split(data.decode("utf-8-sig", "surrogateescape"))
+        bom = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
+        return cls(lines if lines[-1] else lines[:-1], "\r\n" if b"\r\n" in data else "\n", bom)
+
+    def encoded(self) -> bytes:
+        return self.bom + "".join(line + self.newline for line in self.lines).encode(
+            "utf-8", "surrogateescape"
+        )
+
+    @property
+    def links(self) -> list[str]:
+        return [line.strip() for line in self.lines if is_link(line)]
+
+    @property
+    def content(self) -> list[str]:
+        return [line for line in self.lines if not is_link(line)]
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self.content).strip()
+
+    def append(self, *entry: str) -> None:
+        """Links stay at the end, after a blank line."""
+        content, links = self.content, [line for line in self.lines if is_link(line)]
+        while content and not content[-1].strip():
+            content.pop()
+        self.lines = [*content, *entry, *(["", *links] if links else [])]
+
+
+def is_link(line: str) -> bool:
+    return line.lstrip().startswith("→")
+
+
+def checked_name(kind: str, name: str) -> str:
+    name = name.strip()
+    if not _NAME.fullmatch(name) or ".." in name:
+        raise MeshError(f"{kind} must be a plain name of letters, digits, spaces and - _ . (80 at most)")
+    return name
+
+
+def _entries(folder: Path) -> list[str]:
+    try:
+        return sorted(entry.name for entry in folder.iterdir() if not entry.name.startswith("."))
+    except OSError:
+        return []
+
+
+def _as_spelt(folder: Path, name: str) -> Path:
+    """Files come from Windows and macOS too, where case does not count."""
+    if os.path.lexists(folder / name):
+        return folder / name
+    return folder / next((entry for entry in _entries(folder) if entry.casefold() == name.casefold()), name)
+
+
+class Folder:
+    """The personal folder, or one team's. It may itself be a link; nothing in it may lead out."""
+
+    def __init__(self, root: Path) -> None:
+        self.name = root.name
+        self.root = Path(os.path.realpath(root))
+
+    def path(self, name: str) -> Path:
+        if (found := self._inside(name)) is None:
+            raise MeshError(
+                f"{name[:200]!r} leads outside {self.root}; use a plain name, and no link to elsewhere"
+            )
+        return found
+
+    def _inside(self, name: str) -> Path | None:
+        path = self.root
+        for part in name.split("/"):
+            if part in ("", "..") or "\\" in part or not part.isprintable() or len(part.encode()) > 255:
+                return None
+            path = _as_spelt(path, part)
+        real = Path(os.path.realpath(path))
+        return real if real.is_relative_to(self.root) else None
+
+    def has(self, name: str) -> bool:
+        """False for a link that leads out, so that listings and searches pass it by."""
+        return (path := self._inside(name)) is not None and os.path.isfile(path)  # noqa: PTH113 - never raises
+
+    def names(self, folder: str = "") -> list[str]:
+        path = self._inside(folder) if folder else self.root
+        return _entries(path) if path else []
+
+    def markdown(self, folder: str = "") -> list[str]:
+        found = (
+            f"{folder}/{name}".lstrip("/") for name in self.names(folder) if name.lower().endswith(".md")
+        )
+        return [name for name in found if self.has(name)]
+
+    def data(self, name: str) -> bytes | None:
+        return files.read_bytes(self.path(name)) if self.has(name) else None
+
+    def read(self, name: str) -> Document:
+        return Document.parse(self.data(name) or b"", self.root / name)
+
+    def write(self, name: str, data: bytes) -> None:
+        """The caller holds the lock."""
+        path = self.path(name)
+        if len(data) > files.MAX_FILE_BYTES:
+            raise MeshError(
+                f"{path}: would pass {files.MAX_FILE_BYTES >> 20} MiB; run dream, or move old lines away"
+            )
+        files.write_atomic(path, data, mode=path.stat().st_mode & 0o777 if self.has(name) else 0o644)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The lock is on the folder itself, which leaves no file behind and survives each file's
+        replacement."""
+        try:
+            self.root.mkdir(parents=True, exist_ok=True)
+            fd = os.open(self.root, os.O_RDONLY)
+        except OSError as error:
+            raise MeshError(f"{self.root}: {error.strerror}; check the path and its permissions") from error
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(fd)
+
+    @contextmanager
+    def editing(self, name: str) -> Iterator[Document]:
+        self.path(name)
+        with self.locked():
+            document = self.read(name)
+            yield document
+            self.write(name, document.encoded())
+
+    def append(self, name: str, *entry: str) -> None:
+        with self.editing(name) as document:
+            document.append(*entry)
+
+
+class Memory:
+    def __init__(self, settings: Team) -> None:
+        self.personal = Folder(settings.memory_dir)
+        self.budget = settings.boot_budget
+        self._teams = settings.teams_dir
+
+    def team_names(self) -> list[str]:
+        return [
+            name for name in _entries(self._teams) if (self._teams / name).is_dir() and _NAME.fullmatch(name)
+        ]
+
+    def team(self, name: str, *, create: bool = False) -> Folder:
+        """With `create`, it need not exist: its first write makes it."""
+        path = _as_spelt(self._teams, checked_name("team_name", name))
+        if not create and not path.is_dir():
+            raise MeshError(
+                f"no team is called {name.strip()}; the teams are: {', '.join(self.team_names()) or 'none'}"
+            )
+        return Folder(path)

@@ -1,0 +1,115 @@
+"""One connection's way into memory: `recall`, then the actions."""
+
+import asyncio
+import inspect
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from diploid_mesh.errors import MeshError
+from diploid_mesh.settings import Settings
+from diploid_mesh.team import boot, budget, crew, notation, personal, states
+from diploid_mesh.team.budget import Part
+from diploid_mesh.team.folders import Folder, Memory
+from diploid_mesh.team.personal import Result
+from diploid_mesh.team.states import ACTIONS, STATES
+
+_MAX_INBOXES = 20
+
+
+class Gateway:
+    """A state suggests actions and never forbids one: several agents may share the connection."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._memory = settings, Memory(settings.team)
+        self._state = "I"
+        #: The actions of every state so far. It only grows.
+        self.opened: set[str] = set()
+
+    async def recall(self, context: str) -> Result:
+        state, result = await asyncio.to_thread(
+            _recall, self._memory, context[: notation.MAX_TEXT].replace("\u2019", "'")
+        )
+        self._enter(state)
+        return result
+
+    async def act(self, name: str, arguments: Mapping[str, Any]) -> Result:
+        if name not in ACTIONS:
+            raise MeshError(f"no action is called {name[:80]!r}; recall lists them")
+        action = ACTIONS[name]
+        given = {key: _as_text(value) for key, value in arguments.items() if value is not None}
+        missing = [key for key, required in action.parameters.items() if required and key not in given]
+        if missing or given.keys() - action.parameters.keys():
+            raise MeshError(
+                f"{name} takes {', '.join(action.parameters) or 'nothing'}"
+                + f"; add {', '.join(missing)}" * bool(missing)
+            )
+        result: Result
+        if inspect.iscoroutinefunction(action.run):
+            result = await action.run(self._settings, **given)
+        else:
+            result = await asyncio.to_thread(action.run, self._memory, **given)
+        self._enter(action.then or self._state)
+        return {**result, "available_actions": states.signatures(self._state)}
+
+    def _enter(self, state: str) -> None:
+        self._state = state
+        self.opened |= {name for name, action in ACTIONS.items() if state in action.open_in}
+
+
+def _as_text(value: object) -> str:
+    """Arguments are strings, and models also send numbers, booleans and lists."""
+    return ",".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def _recall(memory: Memory, context: str) -> tuple[str, Result]:
+    teams = memory.team_names()
+    named = sorted((name for name in teams if notation.mentions(context, name)), key=len, reverse=True)
+    folders = [memory.team(name) for name in named or teams]
+    members = [
+        (team, agent) for team in folders if (agent := boot.introduced(context, team, named=bool(named)))
+    ]
+    member = members[0] if members and (named or len(members) == 1) else None
+    projects = any(notation.mentions(context, name) for name in personal.project_names(memory))
+    state = "T" if members else states.detect(context, names_project=projects, names_team=bool(named))
+
+    core = memory.personal.read(personal.CORE)
+    lines = [line for line in core.content if line.strip()]
+    result: Result = {
+        "detected_context": STATES[state].name,
+        "core_memory": Part(lines, "full_refresh()", in_order=True),
+        "protocol": notation.REMINDER,
+    }
+    if core.links:
+        result["navigation_hints"] = budget.listing(core.links, 'search_memory(query="→")')
+    for key, found in personal.warnings(memory, context).items():
+        result[key] = budget.listing(found, "full_refresh()")
+    for name, action in STATES[state].memory:
+        if entries := crew.entries(memory.personal.read(name).lines):
+            result[action.removeprefix("get_")] = Part(entries, f"{action}()")
+
+    if member:
+        package, interests = boot.package(*member)
+        result |= {"detected_team": member[0].name, "agent_identity": member[1], "agent_boot": package}
+        context = f"{context} {interests}"
+    elif state == "T":
+        result |= (
+            _overview(folders[0])
+            if named
+            else {"available_teams": budget.listing(teams, "recall, naming the team")}
+        )
+    result["available_actions"] = states.signatures(state)
+    return state, budget.fit(result, context, memory.budget)
+
+
+def _overview(team: Folder) -> Result:
+    inboxes = (name.removeprefix("inboxes/")[:-3] for name in team.markdown("inboxes"))
+    unread = {agent: count for agent in inboxes if (count := len(crew.unread(team, agent)))}
+    return {
+        "detected_team": team.name,
+        "team_roster": Part(
+            crew.entries(team.read(crew.ROSTER).lines), f'get_roster(team_name="{team.name}")', in_order=True
+        ),
+        "team_workspace": crew.workspace(team),
+        "team_inbox_summary": dict(Counter(unread).most_common(_MAX_INBOXES)),
+    }

@@ -1,0 +1,58 @@
+"""Waking teammates: peers through the mesh, the others through their inbox files."""
+
+import asyncio
+from contextlib import AsyncExitStack
+from dataclasses import asdict, replace
+
+from diploid_mesh.actions import ancestry, broadcasting
+from diploid_mesh.directory import own
+from diploid_mesh.directory.vault import Vault
+from diploid_mesh.errors import ConfigError, MeshError, RegistryError
+from diploid_mesh.node import Node, open_node
+from diploid_mesh.settings import Settings
+from diploid_mesh.team import notation, teamwork
+from diploid_mesh.team.folders import Memory
+from diploid_mesh.team.personal import Result
+
+
+async def wake_team(settings: Settings, task: str, team_name: str, turn: str = "") -> Result:
+    """Send the task to each teammate whose wake words it holds. It counts as one mesh send; `turn` is
+    the turn token in your prompt, if it has one."""
+    memory = Memory(settings.team)
+    line = " / ".join(notation.lines_of("task", task))
+    result = await asyncio.to_thread(teamwork.wake_check, memory, task, team_name)
+    names: list[str] = [found["agent"] for found in result["wake"]]
+    sent, sender = [], settings.team.agent or "lead"
+    async with AsyncExitStack() as stack:
+        if settings.agent_name or own.local_names(settings, Vault(settings.vault_path)):
+            node = await stack.enter_async_context(open_node(settings))
+            sender = settings.team.agent or node.name
+            names = [name for name in names if name.lower() not in (node.name, sender.lower())]
+            if peers := [name for name in names if await _is_peer(node, name.lower())]:
+                # First, so that a refusal by the turn rules leaves the inbox files alone too.
+                caller = replace(await ancestry.caller(node, is_model=True), token=turn or None)
+                sent = await broadcasting.broadcast(
+                    node, task, caller, agents=peers, action="do", reply="yes"
+                )
+                names = [name for name in names if name not in peers]
+    team, filed, problems = memory.team(team_name), [], []
+    for name in names:
+        try:
+            await asyncio.to_thread(teamwork.post, team, name, sender, notation.unmarked(line))
+            filed.append(name)
+        except MeshError as error:  # Others have been woken, so the call as a whole must not look failed.
+            problems.append(f"{name}: {error}")
+    return (
+        result
+        | {"sent": [asdict(one) for one in sent], "inboxes": filed}
+        | ({"problems": problems} if problems else {})
+    )
+
+
+async def _is_peer(node: Node, name: str) -> bool:
+    try:
+        return await node.directory.find(name) is not None
+    except RegistryError:
+        return False
+    except ConfigError:
+        return True  # The send reports what is wrong with its identity.

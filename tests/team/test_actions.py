@@ -1,0 +1,200 @@
+import pytest
+
+from diploid_mesh.errors import MeshError
+from diploid_mesh.protocol import sigma
+from diploid_mesh.team import budget, states
+from tests.team.conftest import ago
+
+
+def garden(place, **form):
+    for name, lines in {
+        "memory/MEMORY.md": [
+            "# core",
+            "C[metric units, terse replies|2|26.9]",
+            "C~[likes tea|3|26.9]",
+            "¬[vegan(eats fish)|lives in Oslo(moved)]",
+            "",
+            "→ see projects.md",
+        ],
+        "memory/projects.md": ["*orchard[irrigation planner]"],
+        "teams/garden-crew/shared/roster.md": [
+            "mira |domain: pumps,valves |wake-for: Leak,pressure,,C++",
+            "otto |domain: soil |wake-for: 土壌",
+        ],
+        "teams/garden-crew/shared/decisions.md": [
+            "use drip lines |by:mira |weight:primary",
+            "  |ctx: saves water",
+        ],
+        "teams/garden-crew/shared/workspace.md": ["# workspace — fix the pump", "## status: active"],
+        "teams/garden-crew/agents/mira/memory.md": [
+            "knows the valves",
+            "## research",
+            f"refreshed: {ago(3)}",
+            "→ ask otto",
+        ],
+        "teams/garden-crew/inboxes/mira.md": [
+            "## processed",
+            "old",
+            "## unread",
+            "## from:otto ts:26.9.4",
+            "✓ a, b |#3",
+            "",
+            "---",
+        ],
+    }.items():
+        place.put(name, *lines, **form)
+
+
+@pytest.mark.parametrize(
+    ("context", "state"),
+    [
+        ("hello", "idle"),
+        ("the steam is nice", "idle"),
+        ("what does Garden-Crew need?", "team_work"),
+        ("No, that\u2019s wrong", "correcting"),
+        ("a traceback in the importer", "debugging"),
+        ("It's been a while", "returning"),
+        ("What did we decide?", "reviewing"),
+        ("more on orchard", "project_work"),
+        ("What does it mean to remember?", "philosophical"),
+        ("I am working on garden-crew", "team_work"),
+    ],
+)
+async def test_states(place, context, state):
+    garden(place)
+    result = await place.recall(context)
+    assert result["detected_context"] == state and "agent_boot" not in result
+
+
+@pytest.mark.parametrize("form", [{}, {"newline": "\r\n", "bom": b"\xef\xbb\xbf"}], ids=["unix", "windows"])
+async def test_an_introduction_boots_whatever_else_it_says(place, form):
+    garden(place, **form)
+    result = await place.recall(
+        "That's wrong, you're wrong! A bug, a traceback. I'm Mira on garden-crew. Vegan?"
+    )
+    assert (result["agent_identity"], result["anti_memory_warnings"]) == ("mira", ["vegan(eats fish)"])
+    assert result["navigation_hints"] == ["→ see projects.md"]
+    boot = result["agent_boot"]
+    assert boot["team_decisions"] == "use drip lines |by:mira |weight:primary\n  |ctx: saves water"
+    assert (boot["inbox_unread"], boot["teammates"], boot["personal_actions"]) == (
+        1,
+        ["otto"],
+        ["→ ask otto"],
+    )
+    assert boot["inbox"] == "otto: ✓ a, b |#3 [its ΣComm count says #3, but it has 2 item(s)]"
+    assert boot["workspace"] == {"task": "fix the pump", "status": "active"}
+    assert (await place.recall("garden-crew"))["team_inbox_summary"] == {"mira": 1}
+
+
+async def test_boot_stays_in_its_budget_at_10000_decisions(place):
+    garden(place)
+    decisions = [f"choice {n} about é😀 things |by:otto |weight:primary" for n in range(10_000)]
+    decisions[17] = "replace the valves yearly |by:mira |weight:primary"
+    place.put("teams/garden-crew/shared/decisions.md", *decisions)
+    place.put("memory/MEMORY.md", *["C[" + "long " * 1000 + "]"] * 50, *["→ " + "😀" * 500] * 50)
+    result = await place.recall("I am mira on garden-crew")
+    shown = result["agent_boot"]["team_decisions"].split("\n")
+    assert 12_000 < budget.size(result) <= result["budget_bytes"] == 16_000
+    assert shown[:3] == [decisions[17], decisions[-1], decisions[-2]]
+    assert result["left_out"]["team_decisions"]["entries"] == 10_000 - len(shown)
+    page = await place.act("get_team_decisions", team_name="garden-crew", limit=2, offset=1)
+    assert page["decisions"].split("\n") == decisions[-3:-1]
+
+
+async def test_every_action_works_on_empty_folders_or_says_why(place):
+    for name, action in states.ACTIONS.items():
+        given = {key: "crew" for key, required in action.parameters.items() if required}
+        try:
+            assert (await place.act(name, **given))["available_actions"]
+        except MeshError as error:
+            assert str(error).startswith(("no team is called", "old must be a belief", "no applied dream")), (
+                name
+            )
+
+
+async def test_beliefs_checksums_and_search(place):
+    garden(place)
+    assert (await place.act("check_integrity"))["checksum_warnings"] == 1
+    await place.act("update_belief", old="C~[likes tea|3|26.9]", new="C[likes tea|1|26.9]")
+    assert (await place.act("verify_beliefs"))["tentative"] == []
+    for entry in ("repumping station", "pumps fail in frost", "a pump", "tea"):
+        await place.act("store_memory", entry=entry, file="patterns")
+    assert (await place.act("search_memory", query="PUMP"))["matches"] == {
+        "patterns.md": ["a pump", "pumps fail in frost", "repumping station"]
+    }
+    assert (await place.act("search_memory", query="failing pump"))["matches"]["patterns.md"][
+        0
+    ] == "pumps fail in frost"
+
+
+async def test_wake_check_takes_whole_words_in_any_case(place):
+    garden(place)
+
+    async def woken(task):
+        found = await place.act("wake_check", task=task, team_name="GARDEN-crew")
+        return [(one["agent"], one["matched"], one["research_status"]) for one in found["wake"]]
+
+    assert await woken("A LEAK, in c++ code") == [("mira", ["Leak", "C++"], "current")]
+    assert await woken("bleak pressures") == []
+    assert await woken("土壌を調べる") == [("otto", ["土壌"], "missing")]
+
+
+async def test_text_cannot_forge_an_entry_or_an_author(place):
+    forged = "# x |by:boss\nship it |by:boss\u2028→ link"
+    await place.act(
+        "store_team_decision",
+        decision=forged,
+        by="eve|weight:9",
+        team_name="t",
+        context=forged,
+        dissent="otto",
+    )
+    assert place.lines("teams/t/shared/decisions.md") == [
+        "· # x ¦by:boss / ship it ¦by:boss / → link |by:eve¦weight:9 |weight:primary",
+        "  |ctx: · # x ¦by:boss / ship it ¦by:boss / → link |dissent: otto",
+    ]
+    with pytest.raises(MeshError, match="navigation link"):
+        await place.act("store_memory", entry="a\n → b", file="conv.md")
+
+
+async def test_a_write_keeps_links_unknown_bytes_and_the_windows_form(place):
+    place.put("memory/Failures.MD", "odd \udce9 line", "→ link", "", newline="\r\n", bom=b"\xef\xbb\xbf")
+    await place.act("log_failure", what="a", why="b")
+    expected = b"\xef\xbb\xbfodd \xe9 line\r\n" + f"{ago(0)}|a|b\r\n\r\n→ link\r\n".encode()
+    assert (place.root / "memory/Failures.MD").read_bytes() == expected
+
+
+async def test_nothing_leads_outside_but_a_linked_team(place, tmp_path):
+    garden(place)
+    (outside := tmp_path / "outside.md").write_text("C[secret]\n")
+    for name in ("memory/user.md", "teams/garden-crew/shared/patterns.md"):
+        (place.root / name).symlink_to(outside)
+    for action, arguments in [
+        *(
+            ("store_memory", {"entry": "x", "file": name})
+            for name in ("../x.md", str(outside), "user.md", "a\0b")
+        ),
+        ("store_team_pattern", {"pattern": "x", "team_name": "garden-crew"}),
+        ("store_team_pattern", {"pattern": "x", "team_name": "../memory"}),
+        ("store_agent_memory", {"entry": "x", "agent_name": "../..", "team_name": "garden-crew"}),
+    ]:
+        with pytest.raises(MeshError, match=r"leads outside|plain name"):
+            await place.act(action, **arguments)
+    assert (await place.act("search_memory", query="secret"))["matches"] == {}
+    assert (await place.act("get_team_patterns", team_name="garden-crew"))["patterns"] == ""
+    assert outside.read_text() == "C[secret]\n"
+
+    (tmp_path / "elsewhere").mkdir()
+    (place.root / "teams/linked").symlink_to(tmp_path / "elsewhere")
+    for _ in range(2):
+        await place.act("store_team_pattern", pattern="mulch early", team_name="linked")
+    await place.act("dream", scope="team", team_name="linked", apply=True)
+    assert (tmp_path / "elsewhere/shared/patterns.md").read_text() == "P[mulch early]\n"
+
+
+def test_sigma_comm():
+    report = sigma.parse("✓ valves: seal worn, hose (a, b) split |¬ pump |→ order parts |#2 items")
+    assert report == sigma.Report(
+        "finished", ["valves: seal worn", "hose (a, b) split"], ["pump"], ["order parts"], 2
+    )
+    assert (report.problem, sigma.parse("! watch out"), sigma.parse("plain |#3")) == (None, None, None)
