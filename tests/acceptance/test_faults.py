@@ -145,4 +145,4 @@ def test_a_flood_of_bad_signatures_costs_an_honest_peer_nothing(fleet, vault):
     assert set(refusals) == {401}
     assert [(turn["id"], turn["body"]) for turn in lin.turns(len(ids))] == [(id, "honest") for id in ids]
     assert len(lin.log()) == len(ids)
-    assert 0 < lin.process.output.count("refused a request") < len(refusals) / 10
+    assert 0 < lin.process.output.count("WARNING refused ") < len(refusals) / 10

@@ -112,6 +112,8 @@ def run(session, prompt):
             }
             record("permission", result=request(sys.stdout, "session/request_permission", params)["result"])
         elif "fault" in step:
+            update = {"sessionUpdate": "agent_thought_chunk", "content": {"type": "text", "text": "Working."}}
+            write(sys.stdout, method="session/update", params={"sessionId": session, "update": update})
             seen = [json.loads(line) for line in RECORD.read_text().splitlines()]
             if sum(event.get("text") == text for event in seen) <= step.get("times", 1):
                 if step["fault"] == "die":

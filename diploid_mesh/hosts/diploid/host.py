@@ -31,6 +31,8 @@ class Wake:
     message: Message
     #: How often the harness has built a prompt for it. It builds another when it recovers from a fault.
     prompts: int = 0
+    #: Whether the agent has shown any activity in it.
+    worked: bool = False
 
     @property
     def event_id(self) -> str:

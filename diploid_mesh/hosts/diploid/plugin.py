@@ -20,7 +20,7 @@ from diploid_mesh.store import lanes, turns
 from diploid_mesh.store.database import Tx
 from diploid_mesh.turns import outgoing, prompt
 
-_WORK = ("tool_call", "tool_call_update", "agent_thought_chunk")
+_WORK = ("tool_call", "tool_call_update", "agent_thought_chunk", "agent_message_chunk")
 
 
 class Plugin(StatePlugin):
@@ -77,9 +77,9 @@ class Plugin(StatePlugin):
             context.prompt = f"{boot}\n\n{context.prompt}"
         if wake := self._wake:
             wake.prompts += 1
-            context.prompt = (
-                f"{prompt.rule(wake.turn, wake.message, again=wake.prompts > 1)}\n\n{context.prompt}"
-            )
+            # The harness also prompts anew when a session is merely stale, as each is after a restart.
+            again = wake.prompts > 2 or (wake.prompts == 2 and self._has_worked(bridge, wake))
+            context.prompt = f"{prompt.rule(wake.turn, wake.message, again=again)}\n\n{context.prompt}"
         elif self._in_turn:
             # Begun here and not in before_turn, after which the harness can still refuse unannounced.
             if self.chat_id not in bridge.operator_turns:
@@ -90,8 +90,22 @@ class Plugin(StatePlugin):
             context.prompt = f"{prompt.token_note(bridge.operator_turns[self.chat_id])}\n\n{context.prompt}"
         return context
 
-    def before_engine_call(self, context: EngineCallContext) -> None:
+    def before_engine_call(self, context: EngineCallContext) -> EngineCallContext:
         self._fresh_session = context.session_id is None
+        wake, pass_on = self._wake, context.on_update
+
+        def observe(update: dict[str, Any]) -> None:
+            if wake and update.get("sessionUpdate") in _WORK:
+                wake.worked = True
+            if pass_on:
+                pass_on(update)
+
+        context.on_update = observe
+        return context
+
+    def _has_worked(self, bridge: bridges.Bridge, wake: Wake) -> bool:
+        turn = bridge.thread.call(bridge.node.store.read(turns.get, wake.turn.token))
+        return wake.worked or bool(turn and turn.sends)
 
     def after_engine_call(self, context: EngineResultContext) -> EngineResultContext | None:
         """The harness takes an empty reply for a stale session and prompts again, which repeats tool calls.
@@ -99,9 +113,7 @@ class Plugin(StatePlugin):
         bridge = bridges.of(self._runtime)
         if not (bridge and self._wake) or context.reply or context.result.partial:
             return None
-        turn = bridge.thread.call(bridge.node.store.read(turns.get, self._wake.turn.token))
-        worked = any(update.get("sessionUpdate") in _WORK for update in context.result.updates)
-        if self._fresh_session or worked or (turn and turn.sends):
+        if self._fresh_session or self._has_worked(bridge, self._wake):
             context.reply = "(mesh message handled)"
         return context
 
