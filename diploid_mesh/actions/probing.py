@@ -45,6 +45,8 @@ async def probe(node: Node, peer: Identity) -> Probed:
             f"compare with its `whoami`, "
             f"then run `diploid-mesh peers add {peer.name} --replace-key --key KEY`"
         )
+    if status == 403 and "is blocked here" in said:
+        raise MeshError(f"it blocks us; its operator can run `diploid-mesh peers policy {node.name} allow`")
     if reply.outcome.code == "unauthorized":
         key = signing.public_base64(node.own.key.public_key())
         raise MeshError(

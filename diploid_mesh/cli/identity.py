@@ -93,7 +93,8 @@ async def list_peers(settings: Settings, as_json: bool) -> None:
     )
     for peer in found:
         if peer.coupling:
-            echo(f"{peer.name}: memory is {peer.coupling}, drift {peer.drift}")
+            why = "no context yet" if peer.drift is None else f"drift {peer.drift}"
+            echo(f"{peer.name}: memory is {peer.coupling}, {why}")
         if peer.problem:
             echo(f"{peer.name}: {peer.problem}", err=True)
 

@@ -20,10 +20,10 @@ def _memory(node: Node) -> "SharedMemory":
     return shared.of(node)
 
 
-def _report(result: "Remembered", as_json: bool) -> None:
+def _report(result: "Remembered", as_json: bool, verb: str = "shared with") -> None:
     if as_json:
         return echo_json(result)
-    echo(f"kept as {result.key}; shared with {', '.join(result.shared_with) or 'no one'}")
+    echo(f"kept as {result.key}; {verb} {', '.join(result.shared_with) or 'no one'}")
     return echo(result.note, err=True) if result.note else None
 
 
@@ -48,7 +48,10 @@ async def remember(
 @with_node()
 async def recall(node: Node, query: tuple[str, ...], limit: int, as_json: bool) -> None:
     """Search our own and our peers' memories. With no QUERY, show the newest."""
-    for entry in await _memory(node).recall(" ".join(query), limit):
+    found = await _memory(node).recall(" ".join(query), limit)
+    if not found:
+        echo("nothing matches", err=True)
+    for entry in found:
         if as_json:
             echo_json(entry)
             continue
@@ -72,7 +75,7 @@ async def forget(node: Node, key: str) -> None:
 @with_node()
 async def mood(node: Node, text: str, as_json: bool) -> None:
     """Tell the memory peers how the user is doing."""
-    _report(await _memory(node).mood(text), as_json)
+    _report(await _memory(node).mood(text), as_json, "told")
 
 
 @click.command()
@@ -84,6 +87,8 @@ async def status(node: Node, as_json: bool) -> None:
     if as_json:
         return echo_json(found)
     for name, value in vars(found).items():
+        if isinstance(value, dict):
+            value = ", ".join(f"{count} from {source}" for source, count in value.items()) or "none"
         if value is not None:
             echo(f"{name + ':':<13}{one_line(str(value))}")
     return None

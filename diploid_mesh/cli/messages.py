@@ -158,9 +158,11 @@ def _row(message: Message, *, whole: bool) -> str:
         f"{message.action}/{message.reply}" if message.kind == "message" else message.kind,
         message.body.replace("\n", "\n    | ") if whole else one_line(message.body, 80),
     )
-    return row + (
-        f"\n    ! after {message.attempts} attempt(s): {one_line(message.error)}" if message.error else ""
-    )
+    if not message.error:
+        return row
+    tries = f"after {message.attempts} attempt(s): " if message.attempts else ""
+    cure = f"; `diploid-mesh release {message.peer}` lets it run" if message.status == "held" else ""
+    return f"{row}\n    ! {tries}{one_line(message.error)}{cure}"
 
 
 COMMANDS = [send, log, retry, release, cancel]

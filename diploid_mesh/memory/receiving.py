@@ -17,7 +17,7 @@ from diploid_mesh.node import Node
 from diploid_mesh.protocol.envelope import Envelope, is_value
 from diploid_mesh.protocol.frames import Frame
 from diploid_mesh.protocol.wire import Request
-from diploid_mesh.store import lanes, messages, peers
+from diploid_mesh.store import facts, lanes, messages, peers
 from diploid_mesh.store.database import Tx
 from diploid_mesh.text import one_line
 
@@ -29,6 +29,7 @@ _MOOD_SECONDS = 3600.0
 
 
 async def plug_in(node: Node) -> None:
+    await _agree_on_settings(node)
     memory = node.memory = SharedMemory(node)
     await node.store.write(search.prepare, node.store.database)
     if node.role != "client":
@@ -38,6 +39,16 @@ async def plug_in(node: Node) -> None:
         node.every(2, Exchange(memory).run)
         if memory.semantic:
             node.every(2, memory.semantic.keep_current)
+
+
+async def _agree_on_settings(node: Node) -> None:
+    """The process that exchanges memories decides with whom. The others must report what it will do."""
+    settings = node.settings.memory
+    if node.role == "server" or (node.role == "standby" and "server" not in await node.store.roles()):
+        deciding = settings.model_dump_json(include={"profile", "share_with", "context_chars"})
+        await node.store.write(facts.put, "host", "memory", deciding)
+    elif saved := await node.store.read(facts.get, "host", "memory"):
+        node.settings.memory = settings.model_copy(update=json.loads(saved))
 
 
 def _version(value: object) -> int:
@@ -133,7 +144,7 @@ class _Receiver:
             "mood from %s (drift %s%s): %s", frame.sender, drift, "" if near else ", ignored", one_line(text)
         )
         # The id comes from the time, which a retry repeats.
-        event = Envelope(frame.sender, self._node.name, f"mood-{felt_at}", body=text)
+        event = Envelope(frame.sender, self._node.name, entries.digest(f"mood {felt_at}"), body=text)
 
         def record(tx: Tx) -> bool:
             if new := not messages.with_id(tx, frame.sender, event.id):

@@ -75,10 +75,10 @@ class SharedMemory:
 
     async def recall(self, query: str, limit: int = 10) -> list[Entry]:
         """Best first. An empty query gives the newest."""
-        if len(query) > MAX_QUERY or not 1 <= limit <= MAX_RESULTS:
-            raise MeshError(
-                f"a query may have {MAX_QUERY:,} characters, and limit must be 1 to {MAX_RESULTS}"
-            )
+        if len(query) > MAX_QUERY:
+            raise MeshError(f"a query may have {MAX_QUERY:,} characters")
+        if not 1 <= limit <= MAX_RESULTS:
+            raise MeshError(f"limit must be 1 to {MAX_RESULTS}")
         store = self.node.store
         if not query.strip():
             return await store.read(entries.newest, limit)

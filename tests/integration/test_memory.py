@@ -196,3 +196,21 @@ async def test_an_aligned_source_ranks_above_a_guarded_one(peer):
     assert (status["memories"], status["context"]) == ({"blank": 1, "twin": 1}, BACK_END) and status[
         "coherence"
     ] > 0.5
+
+
+async def test_a_stray_word_does_not_overrule_two_profiles(peer):
+    ada = await peer("ada", "Django services and Postgres queries")
+    await peer("bea", "Sourdough, croissants and cake recipes for a small bakery")
+    await met(ada, 1)
+    assert (await ada.remember("Order total is wrong when a cake is in the cart")).shared_with == []
+
+
+async def test_a_command_goes_by_the_running_peers_profile_and_share_with(peer, nodes):
+    ada = await peer("ada", BACK_END, share_with="bea")
+    await peer("bea", BAKING)
+    await peer("lin", SERVER)
+    await met(ada, 1)
+    command = await nodes.open("ada", "client", memory={"enabled": True})
+    await receiving.plug_in(command)
+    assert await command.memory.couplings() == {"bea": ("rejected", 1.0)}
+    assert command.memory.settings.share_with == ["bea"]

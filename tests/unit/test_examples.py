@@ -27,7 +27,7 @@ def test_the_example_vault_has_usable_public_keys_only():
 
 def test_every_setting_is_documented():
     documented = set(re.findall(r"`([a-z_.]+)`", (ROOT / "docs/settings.md").read_text()))
-    assert {".".join(path) for path in settings._known_paths()} - documented == set()
+    assert {".".join(path) for path in settings.layers._known_paths()} - documented == set()
 
 
 def test_links_in_the_docs_lead_somewhere():

@@ -45,8 +45,13 @@ class Encoder(ABC):
         return " ".join(base64.b64encode(part).decode() for part in parts)
 
     def similarity(self, ours: str, theirs: str) -> float:
-        pairs = zip(ours.split(" "), theirs.split(" "), strict=True)
-        return max((self.cosine(*map(base64.b64decode, pair)) for pair in pairs if all(pair)), default=0.0)
+        profiles, wholes = (
+            self.cosine(*map(base64.b64decode, pair)) if all(pair) else None
+            for pair in zip(ours.split(" "), theirs.split(" "), strict=True)
+        )
+        whole = max(wholes or 0.0, 0.0)
+        # Where two operators have said what their agents do, a stray word in a memory must not overrule them.
+        return whole if profiles is None else max(profiles, whole**2)
 
     def drift(self, ours: str, theirs: str) -> float:
         return self.calibration.drift(self.similarity(ours, theirs))
