@@ -8,7 +8,7 @@ BIN := $(VENV)/bin
 install: $(VENV)/.installed
 
 $(BIN)/uv:
-	python="$$(.ci/find-python)" && "$$python" -m venv $(VENV)
+	[ -x $(BIN)/python ] || { python="$$(.ci/find-python)" && "$$python" -m venv $(VENV); }
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
 
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/uv

@@ -24,7 +24,7 @@ function showState(tone, label, problem = "") {
 function showBar(status, open) {
   find("#name").textContent = status.name;
   document.title = `${status.name} · diploid-mesh`;
-  const tabs = [...VIEWS].filter(([, view]) => view.tab);
+  const tabs = [...VIEWS].filter(([, view]) => view.tab && view.applies?.(status) !== false);
   sync(
     find("#tabs"),
     tabs.map(([name, view]) => [name, view.tab, view.count?.(status), name === open]),

@@ -36,7 +36,7 @@ export function open() {
     event.preventDefault();
     location.hash = link("memory", { query: box.value });
   };
-  const [summary, partners, rows] = [el("p.faint"), el("p.partners"), el("div.recalled")];
+  const [summary, partners, rows] = [el("div.faint"), el("div.partners"), el("div.recalled")];
   const nothing = el("div.panel");
 
   async function load(params, status) {
@@ -46,7 +46,7 @@ export function open() {
       const coherence = status.coherence === null ? "" : ` · coherence ${status.coherence}`;
       summary.textContent = found.enabled ? counted(total, "item") + coherence : "";
       sync(partners, found.partners ?? [], ({ name, level, drift }) =>
-        el(`span.badge.${TONES[level]}`, {}, `${name}: ${level}${drift === null ? "" : ` ${drift}`}`),
+        el(`span.badge.${TONES[level]}`, {}, `${name}: ${level}${drift === null ? "" : `, drift ${drift}`}`),
       );
       sync(rows, found.entries ?? [], (entry) => card(entry, status.name));
       nothing.hidden = found.entries?.length > 0;
