@@ -67,8 +67,10 @@ async def dream(settings: Settings, scope: str, team: str, apply: bool, undo: bo
     from diploid_mesh.team import dream as dreaming
     from diploid_mesh.team.folders import Memory
 
-    if apply and undo:
-        raise click.UsageError("give --apply or --undo, not both")
+    if undo and (apply or team or scope != "all"):
+        raise click.UsageError(
+            "--undo takes back the whole latest run, and goes with no --apply, --scope or --team"
+        )
     memory = Memory(settings.team)
     result = (
         dreaming.undo_dream(memory) if undo else dreaming.dream(memory, scope, team, str(apply), whole=True)

@@ -79,28 +79,22 @@ def scores(tx: Tx, database: Database, query: list[str]) -> dict[int, float]:
 
 def _candidates(tx: Tx, database: Database, weights: dict[str, float], joint: str) -> list[tuple[int, str]]:
     """Entries with any of the terms, best first; or with all of them, newest first. Terms hold no quotes."""
-    if database.dialect == "postgresql":
-        values = _numbered([f" {term} " for term in weights])
-        present = (
-            f"sign(strpos(' ' || terms || ' ', :{name})) * {weight}"
+    having = f"FROM memories WHERE {_VECTOR} @@ CAST(:{{}} AS tsquery)"
+    if database.dialect == "sqlite":
+        values = {"query": joint.join(f'"{term}"' for term in weights)}
+        order = "rank" if joint == " OR " else "rowid DESC"
+        best = f"SELECT rowid FROM memory_index WHERE memory_index MATCH :query ORDER BY {order}"
+    elif joint == " OR ":
+        values = _numbered([f"'{term}'" for term in weights])
+        each = " UNION ALL ".join(
+            f"SELECT seq, {weight} AS weight, octet_length(terms) AS size {having.format(name)}"
             for name, weight in zip(values, weights.values(), strict=True)
         )
-        order = f"{' + '.join(present)} DESC, length(terms)" if joint == " OR " else "seq DESC"
-        query = (" | " if joint == " OR " else " & ").join(f"'{term}'" for term in weights)
-        rows = tx.all(
-            f"SELECT seq, terms FROM memories WHERE {_VECTOR} @@ CAST(:query AS tsquery) ORDER BY {order} "
-            f"LIMIT {_CANDIDATES}",
-            query=query,
-            **values,
-        )
+        best = f"SELECT seq FROM ({each}) AS found GROUP BY seq ORDER BY sum(weight) DESC, min(size)"
     else:
-        order = "rank" if joint == " OR " else "rowid DESC"
-        rows = tx.all(
-            "SELECT seq, terms FROM memories WHERE seq IN "
-            f"(SELECT rowid FROM memory_index WHERE memory_index MATCH :query ORDER BY {order} "
-            f"LIMIT {_CANDIDATES})",
-            query=joint.join(f'"{term}"' for term in weights),
-        )
+        values = {"query": " & ".join(f"'{term}'" for term in weights)}
+        best = f"SELECT seq {having.format('query')} ORDER BY seq DESC"
+    rows = tx.all(f"SELECT seq, terms FROM memories WHERE seq IN ({best} LIMIT {_CANDIDATES})", **values)
     return [(seq, text) for seq, text in rows]
 
 

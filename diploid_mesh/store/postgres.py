@@ -22,6 +22,7 @@ from diploid_mesh.text import one_line
 Connection = psycopg.Connection[Any]
 
 _CONNECTION_DEFAULTS = {"connect_timeout": 3, "tcp_user_timeout": 5000, "keepalives_idle": 5}
+_PLANNING = "SET jit = off; SET enable_seqscan = off"  # Every query is small, and written for an index.
 # A replica that freezes inside a transaction must not keep the write lock.
 _SESSION = (
     "SET synchronous_commit = on; SET lock_timeout = '5s'; SET idle_in_transaction_session_timeout = '5s'"
@@ -84,7 +85,7 @@ class Postgres(Database):
     def _connect(self) -> Connection:
         connection = psycopg.connect(self._conninfo, autocommit=True, client_encoding="utf8")
         connection.adapters.register_loader("text", _Unescaper)
-        connection.execute(f"SET search_path = {self._schema}; {_SESSION}")
+        connection.execute(f"SET search_path = {self._schema}; {_SESSION}; {_PLANNING}")
         return connection
 
     def _connection(self) -> Connection:

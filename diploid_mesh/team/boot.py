@@ -1,7 +1,6 @@
 """What an agent needs to start work on its team, in one piece."""
 
 import logging
-import re
 from typing import Any
 
 from diploid_mesh.errors import MeshError
@@ -12,42 +11,6 @@ from diploid_mesh.team.folders import Folder, Memory
 
 log = logging.getLogger(__name__)
 
-_OPENING = r"\b(?:i\s+am|i'?m|this\s+is|my\s+name\s+is|it's|as|you\s+are|agent)[\s:]+(?:(?:the|agent)\s+)?"
-_NOT_NAMES = {
-    "back",
-    "new",
-    "now",
-    "also",
-    "still",
-    "not",
-    "here",
-    "stuck",
-    "done",
-    "currently",
-    "just",
-    "already",
-}
-
-
-def introduced(context: str, team: Folder, *, named: bool) -> str | None:
-    """The agent that the context introduces as a member of `team`; `named` says that it names the team."""
-    place = rf"(?:on|from|in|of|with|at)\s+(?:the\s+)?(?:team\s+)?{re.escape(team.name)}(?![\w-])"
-    for agent in sorted(crew.agents(team), key=len, reverse=True):
-        name = rf"{re.escape(agent)}(?![\w-]|'s)"
-        if re.search(rf"{_OPENING}{name}|^\W{{0,9}}{name},?\s+(?:here\b|{place})", context, re.IGNORECASE):
-            return agent
-    # One that has no line or folder yet is believed only in the plainest words.
-    stranger = named and re.search(
-        rf"\bi(?:\s+am|'m)\s+(\w[\w-]{{0,60}}),?\s+{place}", context, re.IGNORECASE
-    )
-    if (
-        stranger
-        and stranger[1].lower() not in _NOT_NAMES
-        and not stranger[1].lower().endswith(("ing", "ested"))
-    ):
-        return stranger[1]
-    return None
-
 
 def package(team: Folder, agent: str) -> tuple[dict[str, Any], str]:
     """With Parts still to be fitted, and the words that say what is relevant to this agent."""
@@ -57,9 +20,10 @@ def package(team: Folder, agent: str) -> tuple[dict[str, Any], str]:
     unread, notes = crew.unread(team, agent), team.read(crew.memory_file(agent))
     found: dict[str, Any] = {"team": team.name, "agent": agent, "inbox_unread": len(unread)}
     if unread:
-        found["inbox"] = Part(unread, own)
+        found["inbox"] = Part(unread, own, "head")
+    if notes.lines:
+        found["personal_memory"] = budget.notes(notes.content, own)
     for key, name, more in (
-        ("personal_memory", crew.memory_file(agent), own),
         (
             "team_decisions",
             crew.DECISIONS,
@@ -69,7 +33,9 @@ def package(team: Folder, agent: str) -> tuple[dict[str, Any], str]:
         ("roster", crew.ROSTER, f"get_roster({where})"),
     ):
         if team.has(name):
-            found[key] = Part(crew.entries(team.read(name).lines), more, in_order=key == "roster")
+            found[key] = Part(
+                crew.entries(team.read(name).lines), more, "head" if key == "roster" else "ranked"
+            )
     if notes.links:
         found["personal_actions"] = budget.listing(notes.links, own)
     if member:

@@ -3,12 +3,12 @@
 import itertools
 import json
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
-from diploid_mesh.team import ranking
+from diploid_mesh.team import crew, ranking
 from diploid_mesh.text import encodable
 
-_LONGEST_ENTRY = 1200
+_LONGEST_ENTRY, _LONGEST_FIELD = 1200, 350
 _SHORTENED = " […]"
 
 
@@ -20,8 +20,9 @@ class Part:
     entries: list[str]
     #: How to get what is left out.
     more: str
-    #: Its order matters, so it is cut from the end and not by age and relevance.
-    in_order: bool = False
+    #: `ranked` entries stand alone, and come most relevant and newest first. `notes` are chosen so too, and
+    #: keep their order and headings. Of a `head`, the end is cut.
+    form: Literal["ranked", "notes", "head"] = "ranked"
     #: It becomes a list, and not lines of text.
     listed: bool = False
 
@@ -45,49 +46,62 @@ def fit(result: dict[str, Any], query: str, budget: int) -> dict[str, Any]:
     ]
     for holder, key, _ in places:
         holder[key] = ""
-    notes = {
+    hints = {
         key: {"entries": len(part.entries), "shortened": 999, "get_with": part.more}
         for _, key, part in places
     }
-    room = budget - size(result | {"budget_bytes": budget, "left_out": notes})
+    room = budget - size(result | {"budget_bytes": budget, "left_out": hints})
 
     queues = [_by_priority(part, query) for _, _, part in places]
-    taken: list[list[str]] = [[] for _ in places]
+    taken: list[dict[int, str]] = [{} for _ in places]
     open_parts = set(range(len(places)))
     for rank in itertools.count():
         for index in sorted(open_parts):
-            entry = _shortened(queues[index][rank]) if rank < len(queues[index]) else None
+            queue = queues[index]
+            entry = _shortened(places[index][2].entries[queue[rank]]) if rank < len(queue) else None
             if entry is None or size(entry) + len(", ") > room:
                 open_parts.remove(index)
             else:
                 room -= size(entry) + len(", ")
-                taken[index].append(entry)
+                taken[index][queue[rank]] = entry
         if not open_parts:
             break
 
     left_out = {}
-    for (holder, key, part), entries in zip(places, taken, strict=True):
+    for (holder, key, part), chosen in zip(places, taken, strict=True):
+        entries = [chosen[number] for number in (chosen if part.form == "ranked" else sorted(chosen))]
         holder[key] = entries if part.listed else "\n".join(entries)
-        missing, shortened = len(part.entries) - len(entries), sum(e.endswith(_SHORTENED) for e in entries)
+        missing, shortened = len(part.entries) - len(entries), sum(_SHORTENED in e for e in entries)
         if missing or shortened:
             left_out[key] = {"entries": missing, "shortened": shortened, "get_with": part.more}
     return result | {"budget_bytes": budget} | ({"left_out": left_out} if left_out else {})
 
 
-def _by_priority(part: Part, query: str) -> list[str]:
+def _by_priority(part: Part, query: str) -> list[int]:
     """The most relevant and the newest, in turns."""
-    if part.in_order:
-        return part.entries
+    oldest = range(len(part.entries))
+    if part.form == "head":
+        return list(oldest)
     scores = ranking.scores(part.entries, query)
-    newest = range(len(part.entries) - 1, -1, -1)
-    relevant = sorted((index for index in newest if scores[index]), key=lambda index: -scores[index])
-    mixed = dict.fromkeys(itertools.chain.from_iterable(itertools.zip_longest(relevant, newest)))
-    return [part.entries[index] for index in mixed if index is not None]
+    orders = [sorted((n for n in oldest[::-1] if scores[n]), key=lambda n: -scores[n]), list(oldest[::-1])]
+    if part.form == "notes":  # Their first lines say who one is, and a heading can reverse a line's sense.
+        orders += [list(oldest), [n for n in oldest[::-1] if crew.is_heading(part.entries[n])]]
+    mixed = dict.fromkeys(itertools.chain.from_iterable(itertools.zip_longest(*orders)))
+    return [number for number in mixed if number is not None]
 
 
 def _shortened(entry: str) -> str:
+    """Field by field, so that a long decision keeps its author and its dissent."""
+    if len(entry) > _LONGEST_ENTRY:
+        entry = "|".join(
+            f[:_LONGEST_FIELD] + _SHORTENED * (len(f) > _LONGEST_FIELD) for f in entry.split("|")
+        )
     return entry if len(entry) <= _LONGEST_ENTRY else entry[:_LONGEST_ENTRY] + _SHORTENED
 
 
 def listing(entries: list[str], more: str) -> Part:
-    return Part(entries, more, in_order=True, listed=True)
+    return Part(entries, more, "head", listed=True)
+
+
+def notes(lines: list[str], more: str) -> Part:
+    return Part([line for line in lines if line.strip()], more, "notes")

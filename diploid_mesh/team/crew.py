@@ -34,8 +34,12 @@ def files(team: Folder) -> list[str]:
     return [*team.markdown("shared"), *memories, *team.markdown("inboxes")]
 
 
+def is_heading(line: str) -> bool:
+    return re.match(r"\s*(?:#+(?:\s|$)|##)", line) is not None
+
+
 def is_entry(line: str) -> bool:
-    return bool(line.strip()) and not line.lstrip().startswith("#") and not is_link(line)
+    return bool(line.strip()) and not is_heading(line) and not is_link(line)
 
 
 def is_context(line: str) -> bool:
@@ -97,14 +101,32 @@ def section(lines: list[str], *titles: str) -> list[int]:
     return found
 
 
+def mailbox(line: str) -> str | None:
+    """The part of an inbox that this line opens. Any other heading may be inside a message."""
+    name = title(line)
+    whole = re.fullmatch(r"\s*##\s*\w+\s*(?:\(.*\))?\s*", line)
+    return name if whole and name in ("unread", "processed", "read", "cleared") else None
+
+
+def mail(lines: list[str], *boxes: str) -> list[int]:
+    """The numbers of the lines in these parts of an inbox."""
+    found, inside = [], False
+    for number, line in enumerate(lines):
+        if box := mailbox(line):
+            inside = box in boxes
+        elif inside:
+            found.append(number)
+    return found
+
+
 def unread(team: Folder, agent: str) -> list[str]:
     """The lines of unread messages, each with its sender."""
     lines = team.read(inbox_file(agent)).lines
     found, sender = [], ""
-    for line in (lines[number].strip() for number in section(lines, "unread")):
+    for line in (lines[number].strip() for number in mail(lines, "unread")):
         if match := re.match(r"##\s*from:\s*(\S+)", line):
             sender = f"{match[1]}: "
-        elif line and line != "---" and not line.startswith("#"):
+        elif line and line != "---" and not is_heading(line):
             problem = sigma.problem(line)
             found.append(sender + line + (f" [{problem}]" if problem else ""))
     return found

@@ -1,8 +1,7 @@
 """Consolidate, prune, reorganize and index: as a dry run, for real, and undone."""
 
 from collections import Counter
-from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack
 from datetime import UTC, date, datetime
 
 from diploid_mesh.errors import MeshError
@@ -30,32 +29,37 @@ def dream(
     named = (
         [memory.team(team_name)] if team_name.strip() else [t for t in _teams(memory) if t.names("shared")]
     )
-    plans: list[Plan] = []
-
-    def visit(
-        folder: Folder, tidy: Callable[[Plan, date], None], index: Callable[[Folder], Result]
-    ) -> Result:
-        with folder.locked() if applying and folder.root.is_dir() else nullcontext():
-            plans.append(plan := Plan(folder))
-            tidy(plan, today)
-            report: Result = {
-                phase: found[: None if whole else _MAX_FINDINGS] for phase, found in plan.findings.items()
-            }
-            report["index"] = index(folder)
-            if applying and plan.changed:
-                archive.apply(plan, run)
-                report |= {"applied": [draft.name for draft in plan.changed], "index_after": index(folder)}
-        return report
-
     result: Result = {
         "mode": "apply" if applying else "dry_run",
         "scope": scope,
         "date": notation.written(today),
     }
+    visits = []
     if scope != "team":
-        result["personal"] = visit(memory.personal, tidying.tidy_personal, _personal_index)
+        visits.append(
+            (memory.personal, result.setdefault("personal", {}), tidying.tidy_personal, _personal_index)
+        )
     if scope != "personal":
-        result["teams"] = {team.name: visit(team, tidying.tidy_team, _team_index) for team in named}
+        teams = result.setdefault("teams", {})
+        distinct = {team.root: team for team in named}.values()
+        visits += [
+            (team, teams.setdefault(team.name, {}), tidying.tidy_team, _team_index) for team in distinct
+        ]
+    plans = [Plan(folder) for folder, *_ in visits]
+    with ExitStack() as locks:
+        for root in sorted({plan.folder.root for plan in plans if applying and plan.folder.root.is_dir()}):
+            locks.enter_context(Folder(root).locked())
+        # All is planned before anything is applied, so a file that cannot be read changes nothing.
+        for plan, (folder, report, tidy, index) in zip(plans, visits, strict=True):
+            tidy(plan, today)
+            report |= {
+                phase: found[: None if whole else _MAX_FINDINGS] for phase, found in plan.findings.items()
+            }
+            report["index"] = index(folder)
+        for plan, (folder, report, _, index) in zip(plans, visits, strict=True):
+            if applying and plan.changed:
+                archive.apply(plan, run)
+                report |= {"applied": [draft.name for draft in plan.changed], "index_after": index(folder)}
     counts = {
         phase: sum(len(plan.findings[phase]) for plan in plans)
         for phase in ("consolidate", "prune", "reorganize")

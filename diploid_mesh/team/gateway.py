@@ -8,11 +8,12 @@ from typing import Any
 
 from diploid_mesh.errors import MeshError
 from diploid_mesh.settings import Settings
-from diploid_mesh.team import boot, budget, crew, notation, personal, states
+from diploid_mesh.team import boot, budget, crew, introductions, notation, personal, states
 from diploid_mesh.team.budget import Part
 from diploid_mesh.team.folders import Folder, Memory
 from diploid_mesh.team.personal import Result
 from diploid_mesh.team.states import ACTIONS, STATES
+from diploid_mesh.text import encodable
 
 _MAX_INBOXES = 20
 
@@ -64,22 +65,18 @@ def _as_text(value: object) -> str:
 
 def _recall(memory: Memory, context: str) -> tuple[str, Result]:
     teams = memory.team_names()
-    named = sorted((name for name in teams if notation.mentions(context, name)), key=len, reverse=True)
-    folders = [memory.team(name) for name in named or teams]
-    members = [
-        (team, agent) for team in folders if (agent := boot.introduced(context, team, named=bool(named)))
-    ]
-    member = members[0] if members and (named or len(members) == 1) else None
+    named, member = introductions.named_teams(context, teams), introductions.speaker(memory, context)
     projects = any(notation.mentions(context, name) for name in personal.project_names(memory))
-    state = "T" if members else states.detect(context, names_project=projects, names_team=bool(named))
+    state = "T" if member else states.detect(context, names_project=projects, names_team=bool(named))
 
     core = memory.personal.read(personal.CORE)
-    lines = [line for line in core.content if line.strip()]
     result: Result = {
         "detected_context": STATES[state].name,
-        "core_memory": Part(lines, "full_refresh()", in_order=True),
+        "core_memory": budget.notes(core.content, "full_refresh()"),
         "protocol": notation.REMINDER,
     }
+    if encodable(core.text) != core.text:
+        result["warning"] = f"{personal.CORE} is not UTF-8, so its symbols are misread; save it as UTF-8"
     if core.links:
         result["navigation_hints"] = budget.listing(core.links, 'search_memory(query="→")')
     for key, found in personal.warnings(memory, context).items():
@@ -94,7 +91,7 @@ def _recall(memory: Memory, context: str) -> tuple[str, Result]:
         context = f"{context} {interests}"
     elif state == "T":
         result |= (
-            _overview(folders[0])
+            _overview(memory.team(named[0]))
             if named
             else {"available_teams": budget.listing(teams, "recall, naming the team")}
         )
@@ -108,7 +105,7 @@ def _overview(team: Folder) -> Result:
     return {
         "detected_team": team.name,
         "team_roster": Part(
-            crew.entries(team.read(crew.ROSTER).lines), f'get_roster(team_name="{team.name}")', in_order=True
+            crew.entries(team.read(crew.ROSTER).lines), f'get_roster(team_name="{team.name}")', "head"
         ),
         "team_workspace": crew.workspace(team),
         "team_inbox_summary": dict(Counter(unread).most_common(_MAX_INBOXES)),

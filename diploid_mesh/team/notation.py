@@ -1,6 +1,7 @@
 """The notation of memory lines. No I/O."""
 
 import re
+import unicodedata
 from datetime import date
 
 from diploid_mesh.errors import MeshError
@@ -53,19 +54,19 @@ def anti_warnings(core: list[str], text: str) -> list[str]:
     for line in core:
         if line.startswith("¬["):
             for entry in CHECKSUM.sub("]", line.rstrip())[2:].removesuffix("]").split("|"):
-                if (key := entry.partition("(")[0].strip().casefold()) and key in text.casefold():
+                if (key := folded(entry.partition("(")[0].strip())) and key in folded(text):
                     found.append(entry.strip())
     return found
 
 
 def mentions(text: str, phrase: str) -> bool:
     """As whole words, in any case. Chinese and Japanese mark no word's edge."""
-    if not (words := phrase.casefold().split()):
+    if not (words := folded(phrase).split()):
         return False
     inside = r"[^\W\u2e80-\U0003ffff]"
     before = f"(?<!{inside})" if re.match(inside, words[0][0]) else ""
     after = f"(?!{inside})" if re.match(inside, words[-1][-1]) else ""
-    return re.search(before + r"\s+".join(map(re.escape, words)) + after, text.casefold()) is not None
+    return re.search(before + r"\s+".join(map(re.escape, words)) + after, folded(text)) is not None
 
 
 def written(day: date) -> str:
@@ -106,9 +107,19 @@ def optional(label: str, name: str, text: str) -> str:
     return label + field(name, text) if text.strip() else ""
 
 
-def free_lines(name: str, text: str) -> list[str]:
-    """An entry in the notation, so its pipes stay. It is one line, unless it opens a `## ` section."""
+def free_lines(name: str, text: str, today: date, *, sections: bool = False) -> list[str]:
+    """An entry in the notation, so its pipes stay. It is one line, unless `sections` lets it open a `## `
+    one."""
     lines = lines_of(name, text)
     if any(line.startswith("→") for line in lines):
         raise MeshError(f"a line of {name} starts with →, which marks a navigation link; reword it")
-    return lines if lines[0].startswith("## ") else [" / ".join(lines)]
+    if sections and lines[0].startswith("## "):
+        return lines
+    line = " / ".join(lines)
+    if class_of(line) == "research" and not date_in(line):
+        line += f" refreshed: {written(today)}"  # The next dream would prune it as undated.
+    return [line]
+
+
+def folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text).casefold()

@@ -51,9 +51,9 @@ def search_memory(memory: Memory, query: str) -> Result:
 def store_memory(memory: Memory, entry: str, file: str) -> Result:
     """Add one line to a personal file, such as MEMORY.md, patterns.md, projects.md, conv.md or user.md."""
     name = file.strip() if file.strip().lower().endswith(".md") else f"{file.strip()}.md"
-    if any(part.startswith(".") for part in name.split("/")):
+    if name.startswith(".") or "/" in name:
         raise MeshError("file must be a plain name in the memory folder, such as patterns.md")
-    lines = notation.free_lines("entry", entry)
+    lines = notation.free_lines("entry", entry, date.today())
     memory.personal.append(name, *lines)
     result = {"stored": "\n".join(lines), "file": name} | _checked(lines[-1])
     if "|" not in entry and len(entry.split()) >= _PROSE_WORDS:
@@ -126,7 +126,7 @@ def log_correction(memory: Memory, error: str, fix: str) -> Result:
 
 def update_belief(memory: Memory, old: str, new: str) -> Result:
     """Replace a belief in MEMORY.md. Give `old` exactly as it stands there."""
-    old, line = old.strip(), " / ".join(notation.free_lines("new", new))
+    old, line = old.strip(), " / ".join(notation.free_lines("new", new, date.today()))
     if not old.startswith(_BELIEFS):
         raise MeshError(f"old must be a belief, starting with one of {' '.join(_BELIEFS)}")
     with memory.personal.editing(CORE) as core:

@@ -6,6 +6,7 @@ from typing import Any
 from diploid_mesh.errors import MeshError
 from diploid_mesh.memory import bm25, terms
 from diploid_mesh.team.folders import Folder
+from diploid_mesh.team.notation import folded
 
 _MAX_LOOSE_MATCHES = 20
 
@@ -26,10 +27,10 @@ def search(folder: Folder, names: list[str], query: str) -> dict[str, Any]:
     if not query.strip():
         raise MeshError("query is empty; give some words")
     found = [(name, line.strip()) for name in names for line in folder.read(name).lines if line.strip()]
-    needle, ranks = query.strip().casefold(), scores([line for _, line in found], query)
+    needle, ranks = folded(query.strip()), scores([line for _, line in found], query)
     best = sorted(range(len(found)), key=lambda index: (ranks[index], index), reverse=True)
-    exact = [index for index in best if needle in found[index][1].casefold()]
-    loose = [index for index in best if ranks[index] and needle not in found[index][1].casefold()]
+    exact = [index for index in best if needle in folded(found[index][1])]
+    loose = [index for index in best if ranks[index] and needle not in folded(found[index][1])]
     matches: dict[str, list[str]] = {}
     for index in exact + loose[:_MAX_LOOSE_MATCHES]:
         matches.setdefault(found[index][0], []).append(found[index][1])

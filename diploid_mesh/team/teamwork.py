@@ -30,8 +30,8 @@ def post(team: Folder, agent: str, sender: str, text: str) -> None:
     message = [f"## from:{sender} ts:{notation.written(date.today())}", text, "", "---"]
     with team.editing(crew.inbox_file(checked_name("the agent's name", agent))) as inbox:
         lines = inbox.lines = inbox.lines or _blank_inbox(agent)
-        headings = [number for number, line in enumerate(lines) if crew.title(line) == "unread"]
-        end = max([*headings, *crew.section(lines, "unread")], default=len(lines)) + 1
+        headings = [number for number, line in enumerate(lines) if crew.mailbox(line) == "unread"]
+        end = max([*headings, *crew.mail(lines, "unread")], default=len(lines)) + 1
         lines[end:end] = message if headings else ["", "## unread", *message]
 
 
@@ -41,14 +41,25 @@ def _ensure(team: Folder, name: str, lines: list[str]) -> None:
             document.lines = document.lines or lines
 
 
+def _with_fields(line: str, given: dict[str, str]) -> str:
+    """Fields that are not given stay as they are, known to us or not."""
+    parts = [part.rstrip() for part in line.split("|")]
+    for name, value in given.items():
+        if value:
+            found = (n for n, part in enumerate(parts) if n and part.strip().lower().startswith(f"{name}:"))
+            place = next(found, len(parts))
+            parts[place : place + 1] = [f"{name}:{value}"]
+    return " |".join(parts)
+
+
 def add_teammate(
     memory: Memory, team_name: str, agent_name: str, domain: str = "", wake_for: str = ""
 ) -> Result:
     """Put an agent on the roster, or change its line. Starts the team if it is new. Lists are
     comma-separated."""
     agent = checked_name("agent_name", agent_name)
-    domains, words = optional(" ", "domain", domain), optional(" ", "wake_for", wake_for)
-    line = f"{agent} |domain:{domains} |wake-for:{words}"
+    given = {"domain": optional(" ", "domain", domain), "wake-for": optional(" ", "wake_for", wake_for)}
+    line = f"{agent} |domain:{given['domain']} |wake-for:{given['wake-for']}"
     team = start(memory, team_name)
     with team.editing(crew.ROSTER) as roster:
         same = [
@@ -57,7 +68,7 @@ def add_teammate(
             if found and found.name.casefold() == agent.casefold()
         ]
         if same:
-            roster.lines[same[-1]] = line
+            line = roster.lines[same[-1]] = _with_fields(roster.lines[same[-1]], given)
         else:
             roster.append(line)
     _ensure(team, crew.inbox_file(agent), _blank_inbox(agent))
@@ -173,7 +184,7 @@ def store_agent_memory(memory: Memory, entry: str, agent_name: str, team_name: s
     """Add a line to an agent's own memory, or a whole section that starts with `## `, such as `##
     research`."""
     name = crew.memory_file(checked_name("agent_name", agent_name))
-    return _store(memory, team_name, name, notation.free_lines("entry", entry))
+    return _store(memory, team_name, name, notation.free_lines("entry", entry, date.today(), sections=True))
 
 
 def store_team_pattern(memory: Memory, pattern: str, team_name: str, agents: str = "") -> Result:

@@ -1,5 +1,7 @@
 """What a dream merges, prunes and promotes. Promotion goes first, while its evidence is still there."""
 
+import bisect
+import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -50,29 +52,32 @@ def tidy_team(plan: Plan, today: date) -> None:
         _prune_research(plan, draft, crew.section(draft.lines, "research"), today)
     for name in plan.folder.markdown("inboxes"):
         draft = plan[name]
-        for number in crew.section(draft.lines, "read", "cleared"):
+        # By both readings of where such a part ends, since what is in doubt must stay.
+        read = set(crew.mail(draft.lines, "read", "cleared")).intersection(
+            crew.section(draft.lines, "read", "cleared")
+        )
+        for number in sorted(read):
             if draft.lines[number].strip():
                 plan.change("prune", draft, number, None, "read")
 
 
 def _entries(draft: Draft) -> list[int]:
-    """Those that may be removed: not a context line, nor an entry that has one."""
+    """Those that may be removed: none with a context or an indented continuation, and not those either."""
     found = [number for number, line in enumerate(draft.lines) if crew.is_entry(line)]
-    following = dict(zip(found, (draft.lines[number] for number in found[1:]), strict=False))
+    attached = {n for n in found if crew.is_context(draft.lines[n]) or draft.lines[n][0].isspace()}
+    continued = {number for number, following in itertools.pairwise(found) if following in attached}
     return [
-        n
-        for n in found
-        if "|ctx:" not in draft.lines[n].lower()
-        and not crew.is_context(draft.lines[n])
-        and not crew.is_context(following.get(n, ""))
+        n for n in found if n not in attached and n not in continued and "|ctx:" not in draft.lines[n].lower()
     ]
 
 
 def _merge(plan: Plan, draft: Draft, numbers: Iterable[int], *, with_dates: bool = False) -> None:
+    """Under another heading, the same words are about something else."""
+    headings = [number for number, line in enumerate(draft.lines) if crew.is_heading(line)]
     seen = set()
     for number in numbers:
-        line = draft.lines[number]
-        same = " ".join(line.lower().split()) if with_dates else key(line)
+        line, section = draft.lines[number], bisect.bisect(headings, number)
+        same = section, " ".join(line.lower().split()) if with_dates else key(line)
         if number not in draft.edits and len(key(line)) >= _SHORTEST_KEY:
             if same in seen:
                 plan.change("consolidate", draft, number, None, "duplicate")

@@ -198,3 +198,61 @@ def test_sigma_comm():
         "finished", ["valves: seal worn", "hose (a, b) split"], ["pump"], ["order parts"], 2
     )
     assert (report.problem, sigma.parse("! watch out"), sigma.parse("plain |#3")) == (None, None, None)
+
+
+@pytest.mark.parametrize(
+    ("context", "booted"),
+    [
+        ("I am otto on garden-crew. Agent mira found a leak, as mira said", ("garden-crew", "otto")),
+        ("I am zed on garden-crew, same role as mira", ("garden-crew", "zed")),
+        ("orchard-crew-x asks. I am mira on garden-crew", ("garden-crew", "mira")),
+        ("For garden-crew: I'm **mira** from team `orchard-crew-x`", ("orchard-crew-x", "mira")),
+        ("I am stuck. This is otto, by the way", ("garden-crew", "otto")),
+        ("Mira here, about garden-crew", ("garden-crew", "mira")),
+        ("I am mira", None),
+        ("I am otto on garden-crew-2", None),
+        ("that's wrong, it's otto who owns the dog", None),
+        ("I am blocked on garden-crew", None),
+    ],
+)
+async def test_only_the_speaker_is_booted(place, context, booted):
+    garden(place)
+    place.put("teams/orchard-crew-x/agents/mira/memory.md", "elsewhere")
+    place.put("teams/broken/shared/roster.md", bom="mira".encode("utf-16"))
+    boot = (await place.recall(context)).get("agent_boot")
+    assert (boot and (boot["team"], boot["agent"])) == booted
+
+
+async def test_a_boot_keeps_the_sense_of_mail_notes_and_long_decisions(place):
+    garden(place)
+    mail = ["## unread", "## from:otto ts:26.9.4", "1. close", "## Read this first", "#42 is urgent", "---"]
+    notes = ["## never do", "flush with acid", "## always do", "wear gloves"]
+    place.put("teams/garden-crew/inboxes/mira.md", *mail)
+    place.put("teams/garden-crew/agents/mira/memory.md", *notes)
+    place.put("memory/MEMORY.md", *(f"C[belief number {n} of many, and a long one]" for n in range(900)))
+    await place.act("store_memory", entry="R[allergic to penicillin]", file="MEMORY.md")
+    await place.act(
+        "store_team_decision", decision="x" * 1400, by="otto", team_name="garden-crew", dissent="mira"
+    )
+    assert (await place.act("dream"))["summary"]["actions_proposed"] == 0
+
+    result = await place.recall("I am mira on garden-crew")
+    boot, core = result["agent_boot"], result["core_memory"].split("\n")
+    assert (boot["inbox"], boot["personal_memory"]) == (
+        "otto: 1. close\notto: #42 is urgent",
+        "\n".join(notes),
+    )
+    assert "x […]|by:otto |weight:primary\n  |ctx: |dissent: mira" in boot["team_decisions"]
+    assert (
+        core[0].startswith("C[belief number 0 ")
+        and core[-1] == f"R[allergic to penicillin] refreshed: {ago(0)}"
+    )
+
+
+async def test_changing_a_teammate_keeps_its_other_fields(place):
+    place.put("teams/t/shared/roster.md", "mira |domain: pumps |wake-for: leak |model: big")
+    await place.act("add_teammate", team_name="t", agent_name="Mira", wake_for="du\u0308rre")
+    assert place.lines("teams/t/shared/roster.md") == [
+        "mira |domain: pumps |wake-for: du\u0308rre |model: big"
+    ]
+    assert (await place.act("wake_check", task="Dürre!", team_name="t"))["wake_count"] == 1

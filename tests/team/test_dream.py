@@ -1,9 +1,11 @@
 import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from diploid_mesh.errors import MeshError
 from diploid_mesh.team import dream
 from diploid_mesh.team.folders import Memory
 from tests.support.cli import cli
@@ -137,3 +139,12 @@ def test_dream_then_undo_restores_every_byte(contents):
             assert place.snapshot() != before
             dream.undo_dream(memory)
         assert place.snapshot() == before
+
+
+async def test_a_file_that_cannot_be_read_stops_the_dream_before_any_change(place):
+    filled(place)
+    place.put("teams/crew/inboxes/otto.md", bom="## unread".encode("utf-16"))
+    before = place.snapshot()
+    with pytest.raises(MeshError, match="save it as UTF-8"):
+        await place.act("dream", apply="true")
+    assert place.snapshot() == before
