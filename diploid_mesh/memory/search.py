@@ -93,7 +93,9 @@ def _candidates(tx: Tx, database: Database, weights: dict[str, float], joint: st
         best = f"SELECT seq FROM ({each}) AS found GROUP BY seq ORDER BY sum(weight) DESC, min(size)"
     else:
         values = {"query": " & ".join(f"'{term}'" for term in weights)}
-        best = f"SELECT seq {having.format('query')} ORDER BY seq DESC"
+        # Asked for the newest of all, the planner would pass the index by.
+        some = f"SELECT seq {having.format('query')} LIMIT {_MAX_VISITED}"
+        best = f"SELECT seq FROM ({some}) AS found ORDER BY seq DESC"
     rows = tx.all(f"SELECT seq, terms FROM memories WHERE seq IN ({best} LIMIT {_CANDIDATES})", **values)
     return [(seq, text) for seq, text in rows]
 
