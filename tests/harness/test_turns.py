@@ -122,7 +122,13 @@ def test_chat_maps_and_the_published_plugins_threads(fleet, vault, stub):
     (ada.folder / "sessions/100").mkdir(parents=True)
     saved = {"current_mesh": None, "mesh_threads": {"bob": question, "broken": 7}}
     (ada.folder / "sessions/100/chat_mesh_state.json").write_text(json.dumps(saved))
+    torn = json.dumps(saved)[:-9]
+    for chat, damaged in ("101", torn), ("102", '{"mesh_threads": ["bob"]}'):
+        (ada.folder / "sessions" / chat).mkdir()
+        (ada.folder / "sessions" / chat / "chat_mesh_state.json").write_text(damaged)
     ada.serve()
+    kept = [path.read_text() for path in sorted(ada.folder.glob("sessions/*/*.damaged"))]
+    assert kept == [torn, '{"mesh_threads": ["bob"]}']
     ada.chat(
         "100", script(send("bob", "at last"), {"tool": "mesh_map_session", "session": "kept", "chat_id": "7"})
     )

@@ -18,13 +18,15 @@ log = logging.getLogger(__name__)
 
 
 def read(path: Path) -> dict[str, Any]:
-    state = wire.json_object(files.read_bytes(path)) if path.exists() else {}
-    if state is None:
-        log.warning("%s: not a JSON object, so its threads are not taken over", path)
-    state = state or {}
-    if not isinstance(state.get("mesh_threads"), dict):
-        state["mesh_threads"] = {}
-    return state
+    data = files.read_bytes(path) if path.exists() else b"{}"
+    state = wire.json_object(data)
+    threads = None if state is None else state.get("mesh_threads") or {}
+    if not isinstance(threads, dict):
+        copy = path.with_name(f"{path.name}.damaged")
+        files.write_atomic(copy, data)
+        log.warning("%s: damaged, so its threads are not taken over; it is kept as %s", path, copy.name)
+        threads = {}
+    return (state or {}) | {"mesh_threads": threads}
 
 
 def write(path: Path, own_name: str, current: Message | None, latest: list[Message]) -> None:
