@@ -18,6 +18,14 @@ def one_line(text: str, limit: int = 300) -> str:
     return line if len(line) <= limit and len(text) <= limit * 4 else line[: limit - 1] + "…"
 
 
+def role_line(role: str) -> str:
+    return one_line(role, 64)
+
+
+def description_line(description: str) -> str:
+    return one_line(description, 500)
+
+
 def encodable(text: str) -> str:
     """Replace halves of surrogate pairs, which JSON can carry and UTF-8 cannot."""
     return text if text.isascii() else _SURROGATES.sub("\ufffd", text)

@@ -15,7 +15,7 @@ from diploid_mesh.node import Node
 from diploid_mesh.protocol import addresses, signing
 from diploid_mesh.protocol.addresses import Scope
 from diploid_mesh.store import facts
-from diploid_mesh.text import one_line
+from diploid_mesh.text import description_line, role_line
 
 log = logging.getLogger(__name__)
 
@@ -46,8 +46,8 @@ async def register(
     await asyncio.to_thread(
         node.own.register,
         url=url or node.own.url or node.settings.url,
-        role=role and one_line(role, 64),
-        description=description and one_line(description, 500),
+        role=role and role_line(role),
+        description=description and description_line(description),
     )
     return card(node)
 

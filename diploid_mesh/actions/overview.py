@@ -14,7 +14,7 @@ from diploid_mesh.protocol import signing
 from diploid_mesh.store import facts
 from diploid_mesh.store import peers as stored_peers
 from diploid_mesh.store.peers import Totals
-from diploid_mesh.text import one_line
+from diploid_mesh.text import description_line, role_line
 
 
 @dataclass(frozen=True)
@@ -103,8 +103,8 @@ def _peer(identity: Identity, totals: Totals) -> Peer:
     return Peer(
         name=identity.name,
         url=identity.url,
-        role=one_line(identity.role, 64),
-        description=one_line(identity.description, 500),
+        role=role_line(identity.role),
+        description=description_line(identity.description),
         fingerprint=fingerprint,
         backlog=totals.backlog,
         queued=totals.queued,

@@ -14,7 +14,7 @@ from diploid_mesh.protocol.invites import Invite
 from diploid_mesh.protocol.wire import Request
 from diploid_mesh.store import facts
 from diploid_mesh.store.database import Tx
-from diploid_mesh.text import one_line
+from diploid_mesh.text import description_line, role_line
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ async def _is_on_this_machine(node: Node, url: str) -> bool:
 
 def _about(fields: Any) -> dict[str, str | None]:
     role, description = (str(fields.get(name) or "") for name in ("role", "description"))
-    return {"role": one_line(role, 64) or "agent", "description": one_line(description, 500)}
+    return {"role": role_line(role) or "agent", "description": description_line(description)}
 
 
 async def _welcome(node: Node, request: Request) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from diploid_mesh.directory.own import Own
 from diploid_mesh.errors import AddressBlockedError, RegistryError, UnreachableError
 from diploid_mesh.protocol import addresses, envelope, signing, wire
 from diploid_mesh.settings import Settings
-from diploid_mesh.text import one_line
+from diploid_mesh.text import description_line, one_line, role_line
 
 MAX_PEERS = 10_000
 _PAGE = 200
@@ -37,8 +37,8 @@ def parse_record(fields: object) -> Record:
             name.lower(),
             addresses.checked_url(str(fields.get("url", ""))),
             signing.parse_public_key(str(fields.get("public_key", ""))),
-            one_line(str(fields.get("role") or "agent"), 64),
-            one_line(str(fields.get("description") or ""), 500),
+            role_line(str(fields.get("role") or "agent")),
+            description_line(str(fields.get("description") or "")),
         )
     except ValueError as error:
         raise ValueError(f"{one_line(name, 128)}: {error}") from error

@@ -9,7 +9,7 @@ from diploid_mesh.directory.own import Own
 from diploid_mesh.errors import RejectedError
 from diploid_mesh.protocol import addresses, envelope, frames, signing, wire
 from diploid_mesh.protocol.frames import Frame
-from diploid_mesh.text import one_line
+from diploid_mesh.text import description_line, role_line
 
 KIND = "hello"
 MAX_URLS = 16
@@ -46,8 +46,8 @@ def ours(own: Own, urls: list[str], secret: str | None) -> dict[str, Any]:
     return {
         "key": signing.public_base64(key),
         "urls": urls,
-        "role": one_line(identity.role, 64) if identity else "",
-        "description": one_line(identity.description, 500) if identity else "",
+        "role": role_line(identity.role) if identity else "",
+        "description": description_line(identity.description) if identity else "",
         **({"proof": frames.secret_proof(secret, KIND, own.name, key)} if secret else {}),
     }
 
@@ -69,7 +69,7 @@ def read(frame: Frame, secret: str | None) -> Card:
         name,
         key,
         urls,
-        role=one_line(frame.text("role"), 64) or "agent",
-        description=one_line(frame.text("description"), 500),
+        role=role_line(frame.text("role")) or "agent",
+        description=description_line(frame.text("description")),
         knows_secret=bool(secret and frames.proves_secret(frame.data.get("proof"), secret, KIND, name, key)),
     )
