@@ -1,6 +1,5 @@
 """The operator's say over peers and messages."""
 
-from diploid_mesh.errors import MeshError
 from diploid_mesh.node import Node
 from diploid_mesh.store import failures, inbox, peers
 from diploid_mesh.store.messages import Message
@@ -12,8 +11,7 @@ _SLICE = 500
 async def set_policy(node: Node, peer: str, policy: Policy) -> int:
     """Under `hold` or `block`, what the peer has waiting is held too. Returns how many are held."""
     peer = peer.lower()
-    if peer not in node.own.vault.names():
-        raise MeshError(f"the vault has no peer {peer[:128]!r}; `diploid-mesh peers list` shows the names")
+    node.own.vault.require(peer)
     await node.store.write(peers.set_policy, peer, policy)
     while policy != "allow" and await node.store.write(inbox.hold_some, peer, _SLICE) > 0:
         pass

@@ -45,6 +45,6 @@ async def release(node: Node, *, peer: str | None = None, id: str | None = None)
     total = 0
     while released := await node.store.write(inbox.release_some, peer and peer.lower(), _RELEASE_SLICE):
         total += released
-    if peer and not total and not node.own.vault.has(peer.lower()):
-        raise MeshError(f"the vault has no peer {peer[:128]!r}; `diploid-mesh peers list` shows the names")
+    if peer and not total:
+        node.own.vault.require(peer.lower())
     return total

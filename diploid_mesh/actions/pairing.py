@@ -101,7 +101,7 @@ async def _welcome(node: Node, request: Request) -> dict[str, Any]:
     def use(tx: Tx, known: bool) -> None:
         facts.put(tx, "invite", id, json.dumps(check(tx, known) | {"used_by": joiner}))
 
-    known = name in vault.names()
+    known = vault.has(name)
     await node.store.read(check, known)
     try:
         if name == node.name or not envelope.is_name(name):

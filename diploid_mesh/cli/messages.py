@@ -75,7 +75,7 @@ async def send(
 @with_node()
 async def release(node: Node, target: str | None, peer: str | None) -> None:
     """Let held messages run: one, a peer's, or all."""
-    if target and target.lower() in node.own.vault.names():
+    if target and node.own.vault.has(target.lower()):
         target, peer = None, target
     echo(f"released {await inbox.release(node, peer=peer, id=target)}")
 

@@ -11,7 +11,7 @@ from filelock import FileLock
 from diploid_mesh import files
 from diploid_mesh.directory import identity
 from diploid_mesh.directory.identity import Identity
-from diploid_mesh.errors import ConfigError
+from diploid_mesh.errors import ConfigError, MeshError
 from diploid_mesh.protocol import addresses, envelope, signing
 
 _FILE = "identity.yaml"
@@ -43,6 +43,12 @@ class Vault:
 
     def has(self, name: str) -> bool:
         return next(self._paths(name), None) is not None
+
+    def require(self, name: str) -> None:
+        if not self.has(name):
+            raise MeshError(
+                f"the vault has no peer {name[:128]!r}; `diploid-mesh peers list` shows the names"
+            )
 
     def names(self) -> list[str]:
         found = {name for folder in self._folders for name in self._listing(folder)}
