@@ -54,7 +54,7 @@ async def probe(node: Node, peer: Identity) -> Probed:
         )
     if reply.outcome.code == "not-found" or status in (405, 501):
         raise MeshError(f"wrong URL: {peer.url} answered {said}; {wrong_url}")
-    if reply.outcome.result == "retry" and status != 500:
+    if reply.is_busy:
         raise UnreachableError(f"it is not ready ({said}); see its log")
     # Hermes answers 400 and OpenClaw 200 once the signature has passed. diploid-mesh 0.1 answers 500 to all.
     return Probed(False, None if status == 500 else not reply.by_previous_key, skew)

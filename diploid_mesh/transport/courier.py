@@ -137,10 +137,10 @@ class Courier(Workers[Message]):
         if peer.name not in self._take_frames:
             reply = await self._poster.exchange(peer.name, url, reach, peer.key, "probe", {})
             if reply.answer is None:
-                # diploid-mesh 0.1 answers every frame with 500.
-                busy = reply.outcome.result == "retry" and reply.response.status != 500
                 return (
-                    reply.outcome if busy else Outcome("failed", "bad-request", "it takes no frames from us")
+                    reply.outcome
+                    if reply.is_busy
+                    else Outcome("failed", "bad-request", "it takes no frames from us")
                 )
         data = json.loads(frame.body)
         reply = await self._poster.exchange(

@@ -27,6 +27,11 @@ class FrameReply(Reply):
     #: What the holder of the expected key answered. None if anything else came back.
     answer: dict[str, Any] | None = None
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether asking later may help. diploid-mesh 0.1 answers every frame with 500."""
+        return self.outcome.result == "retry" and self.response.status != 500
+
 
 class Poster:
     """Its calls raise UnreachableError and AddressBlockedError."""
