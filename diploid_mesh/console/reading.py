@@ -11,7 +11,7 @@ from diploid_mesh.console import showing
 from diploid_mesh.console.pulse import Pulse
 from diploid_mesh.console.showing import Json
 from diploid_mesh.node import Node
-from diploid_mesh.store import browsing
+from diploid_mesh.store import browsing, history
 from diploid_mesh.store import peers as stored_peers
 from diploid_mesh.store.browsing import END, Page
 from diploid_mesh.store.messages import Status
@@ -33,7 +33,7 @@ def router(node: Node, pulse: Pulse) -> APIRouter:
 
     @routes.get("/status")
     async def status() -> Json:
-        counts = {name: await read(browsing.count, name) for name in ("pending", "running", "failed")}
+        counts = {name: await read(history.count, name) for name in ("pending", "running", "failed")}
         return asdict(await overview.status(node)) | counts | {"served": await node.is_served()}
 
     @routes.get("/peers")

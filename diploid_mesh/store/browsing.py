@@ -78,11 +78,6 @@ def with_status(tx: Tx, status: str, *, limit: int, before: int = END) -> Page[M
     return _page(tx, "status = :status", limit, before, status=status)
 
 
-def count(tx: Tx, status: str) -> int:
-    """As many as `with_status` lists."""
-    return int(tx.value(f"SELECT count(*) FROM messages WHERE status = :status AND {VISIBLE}", status=status))
-
-
 def search(tx: Tx, text: str, *, limit: int, before: int = END) -> Page[Message]:
     """Messages with `text` in their body or error, or at the start of their id."""
     # SQLite's LIKE would end the pattern at a NUL.

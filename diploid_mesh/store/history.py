@@ -59,22 +59,18 @@ def one_named(tx: Tx, id: str, statuses: Collection[str]) -> Message:
     return fitting[0]
 
 
-def page(
-    tx: Tx, only: Filter, *, limit: int, after: int | None = None, before: int | None = None
-) -> list[Message]:
-    """Oldest first: the `limit` messages that follow `after`, or else the last ones, up to `before`."""
+def page(tx: Tx, only: Filter, *, limit: int, after: int | None = None) -> list[Message]:
+    """Oldest first: the `limit` messages that follow `after`, or else the last ones."""
     conditions, values = _conditions(tx, only)
     if after is not None:
         conditions.append("seq > :after")
-    if before is not None:
-        conditions.append("seq < :before")
     order = "seq DESC" if after is None else "seq"
     where = f"{' AND '.join(conditions)} ORDER BY {order} LIMIT :limit"
-    return sorted(messages.select(tx, where, after=after, before=before, limit=limit, **values))
+    return sorted(messages.select(tx, where, after=after, limit=limit, **values))
 
 
 def count(tx: Tx, status: str) -> int:
-    return int(tx.value("SELECT count(*) FROM messages WHERE status = :status", status=status))
+    return int(tx.value(f"SELECT count(*) FROM messages WHERE status = :status AND {VISIBLE}", status=status))
 
 
 def start_of_last(tx: Tx, only: Filter, count: int) -> int:

@@ -6,8 +6,7 @@
     out:  queued → delivered | failed                (a DSN can turn `delivered` into `failed`)
 
 `retry` takes `failed` back to the start, and the operator can make what waits `cancelled`.
- Every change of status goes through `move`, which keeps
-the lanes and the peers' totals in step.
+Every change of status goes through `move`, which keeps the lanes and the peers' totals in step.
 """
 
 import uuid

@@ -1,7 +1,7 @@
 import pytest
 
 from diploid_mesh.errors import MeshError
-from diploid_mesh.store import browsing, messages
+from diploid_mesh.store import browsing, history, messages
 from tests.console.seeding import put
 
 pytestmark = pytest.mark.both_databases
@@ -60,7 +60,7 @@ async def test_search_is_literal_and_frames_stay_hidden(nodes):
         assert [[m.body for m in page] for page in await pages(node, browsing.search, text)] == [[body]]
     [failed] = await pages(node, browsing.with_status, "failed")
     assert [m.body for m in failed] == ["broken"]
-    assert await node.store.read(browsing.count, "failed") == 1
+    assert await node.store.read(history.count, "failed") == 1
     for text in ("x" * 201, "a\0"):
         with pytest.raises(MeshError, match="at most 200"):
             await pages(node, browsing.search, text)
