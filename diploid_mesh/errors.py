@@ -41,6 +41,10 @@ class TurnFailedError(MeshError):
     """The agent did not finish its turn."""
 
 
+class AgentDownError(MeshError):
+    """The agent can take no message just now, through no fault of this one. It quotes the agent's words."""
+
+
 class TurnPostponedError(MeshError):
     """The agent cannot take a turn now. Nothing ran, so it does not count as an attempt."""
 

@@ -169,6 +169,7 @@ class Settings(Section):
     exec: str | None = None
     acp: str | None = None
     acp_allow: Annotated[list[Annotated[ToolKind, AnyCase]], CommaList] = []
+    acp_text_answers: bool = True
     max_parallel_turns: Positive | None = None
     max_turn_attempts: Positive = 3
     turn_timeout: Span = 900

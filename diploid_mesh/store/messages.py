@@ -62,6 +62,14 @@ class Message(NamedTuple):
     #: When the recipient said that it had given the message up.
     bounced_at: float | None
     body: str
+    #: The incoming request for whose sake it was sent. An answer has that of its question.
+    serves: int | None = None
+    #: The process of the window that sent it. An answer has that of its question.
+    reader: str | None = None
+    #: How many characters of the body a window has been given so far.
+    read_up_to: int = 0
+    #: How often our own process died in its turn.
+    crashes: int = 0
 
     @property
     def root(self) -> int:
@@ -139,8 +147,12 @@ def add(
     status: Status,
     parent: Message | None,
     kind: Kind | None = None,
+    serves: int | None = None,
+    reader: str | None = None,
 ) -> Message:
     """Store a message; `parent` is the one that its `ref` names."""
+    if direction == "in" and parent and parent.direction == "out":
+        serves, reader = parent.serves, parent.reader
     message = Message(
         seq=0,
         direction=direction,
@@ -168,6 +180,8 @@ def add(
         updated_at=tx.now,
         bounced_at=None,
         body=envelope.body,
+        serves=serves,
+        reader=reader,
     )
     values: dict[str, Any] = message._asdict() | {"lane": _lane(message)}
     message = Message(**values | {"seq": tx.value(_INSERT, **values)})

@@ -167,7 +167,19 @@ CREATE TABLE memory_partners (
 );
 """
 
-MIGRATIONS = [_INITIAL, _SHARED_MEMORY]
+_AGENTS = """
+-- The incoming request for whose sake this message was sent, or its question was.
+ALTER TABLE messages ADD COLUMN serves BIGINT;
+CREATE INDEX messages_by_request ON messages (serves) WHERE serves IS NOT NULL;
+-- The process of the window that sent this message, or that asked what it answers.
+ALTER TABLE messages ADD COLUMN reader TEXT;
+-- How many characters of the body a window has been given so far.
+ALTER TABLE messages ADD COLUMN read_up_to INTEGER NOT NULL DEFAULT 0;
+-- How often our own process died in its turn.
+ALTER TABLE messages ADD COLUMN crashes INTEGER NOT NULL DEFAULT 0;
+"""
+
+MIGRATIONS = [_INITIAL, _SHARED_MEMORY, _AGENTS]
 
 
 def tables() -> dict[str, bool]:

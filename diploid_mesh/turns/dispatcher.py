@@ -5,6 +5,7 @@ import logging
 import random
 from abc import ABC, abstractmethod
 from functools import partial
+from typing import NamedTuple
 
 from diploid_mesh.errors import HopLimitError, SendRefusedError, TurnFailedError, TurnPostponedError
 from diploid_mesh.protocol import backoff
@@ -21,6 +22,12 @@ from diploid_mesh.turns import loops, outgoing
 log = logging.getLogger(__name__)
 
 
+class FinalText(NamedTuple):
+    """What a model said last in its turn. It is an answer only if the turn left a request waiting for one."""
+
+    text: str
+
+
 class Host(ABC):
     """Runs one kind of agent."""
 
@@ -28,7 +35,7 @@ class Host(ABC):
     parallel_turns = 4
 
     @abstractmethod
-    async def run(self, turn: Turn, message: Message) -> str | None:
+    async def run(self, turn: Turn, message: Message) -> str | FinalText | None:
         """Run the turn, and return the answer if the host gives one for its agent.
 
         Raise TurnFailedError to have it run again. When cancelled, stop the agent.

@@ -52,3 +52,5 @@ class Caller:
     any_chat: bool = False
     #: The turn that a model says it is in.
     token: str | None = None
+    #: The call comes from a person's window, and answers should return to this very process.
+    is_window: bool = False

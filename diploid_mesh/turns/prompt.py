@@ -13,7 +13,7 @@ from diploid_mesh.text import one_line
 _RECENT_THREADS = 6
 
 
-def rule(turn: Turn, message: Message, *, again: bool = False) -> str:
+def rule(turn: Turn, message: Message, *, again: bool = False, text_answers: bool = False) -> str:
     """Opens a mesh turn. It holds envelope tokens only, never the peer's text."""
     call = f'mesh_send(agent="{message.peer}", turn="{turn.token}")'
     duty = {
