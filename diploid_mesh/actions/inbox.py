@@ -11,10 +11,14 @@ from diploid_mesh.store.messages import Message
 _RELEASE_SLICE = 500
 
 
-def unread(tx: Tx, node: Node, chat_id: str | None, *, limit: int, after: int = 0) -> list[Message]:
-    if inbox.host(tx, node.store.database.living(tx)):
+def unread(
+    tx: Tx, node: Node, chat_id: str | None, *, limit: int, after: int = 0, reader: str | None = None
+) -> list[Message]:
+    """What waits for the window whose store owner is `reader`: by default, this very process."""
+    living = node.store.database.living(tx)
+    if inbox.host(tx, living):
         raise MeshError(f"{node.name}'s messages arrive as turns, so there is no inbox to fetch from")
-    return inbox.unread(tx, chat_id, limit=limit, after=after)
+    return inbox.unread(tx, chat_id, limit=limit, living=living, after=after, reader=reader or tx.owner)
 
 
 async def fetch(node: Node, chat_id: str | None, *, wait: float, limit: int) -> list[Message]:

@@ -55,6 +55,8 @@ def add(server: MCPServer, node: Node) -> None:
         """List the peers that you can message, with role, description, coupling and any delivery problem."""
         return PeerList(node.name, await overview.peers(node))
 
+
+def add_upkeep(server: MCPServer, node: Node) -> None:
     @tool(server, read_only=True)
     async def mesh_status() -> overview.Status:
         """Show your identity and counts and, with shared memory, your context and coherence."""

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field
 
 from diploid_mesh.actions import asking, broadcasting, sending, sessions
 from diploid_mesh.actions.sending import SendResult
-from diploid_mesh.mcp.toolkit import tool
+from diploid_mesh.mcp.toolkit import current_caller, tool
 from diploid_mesh.node import Node
 from diploid_mesh.protocol.envelope import Action, Reply
 from diploid_mesh.settings import AnyCase, CommaList
@@ -34,9 +34,9 @@ class Broadcast:
     results: list[SendResult]
 
 
-def add(server: MCPServer, node: Node, caller: Caller) -> None:
+def add(server: MCPServer, node: Node) -> None:
     def within(turn: str | None) -> Caller:
-        return replace(caller, token=turn)
+        return replace(current_caller.get(), token=turn)
 
     @tool(server)
     async def mesh_send(
@@ -93,6 +93,8 @@ def add(server: MCPServer, node: Node, caller: Caller) -> None:
             )
         )
 
+
+def add_mapping(server: MCPServer, node: Node) -> None:
     @tool(server)
     async def mesh_map_session(session: str, chat_id: Annotated[str, _NumberAsText]) -> Mapped:
         """Route incoming messages that name `session` to the chat `chat_id`. The mapping is kept."""

@@ -9,13 +9,21 @@ from mcp.server.stdio import stdio_server
 from mcp.server.transport_security import TransportSecuritySettings
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from diploid_mesh import access
+from diploid_mesh.mcp.toolkit import CALLER as CALLER
 from diploid_mesh.node import Node
 from diploid_mesh.protocol import addresses
 
 log = logging.getLogger(__name__)
+
+_LOCAL_ORIGINS = [
+    f"{scheme}://{host}{port}"
+    for scheme in ("http", "https")
+    for host in ("localhost", "127.0.0.1", "[::1]")
+    for port in ("", ":*")
+]
 
 
 async def over_stdio(server: MCPServer, *, handshake_only: bool) -> None:
@@ -28,14 +36,23 @@ async def over_stdio(server: MCPServer, *, handshake_only: bool) -> None:
     return None
 
 
+def http_app(server: MCPServer) -> ASGIApp:
+    """Streamable HTTP at `/mcp`, which refuses web pages from other machines.
+
+    It checks no token, so put it behind one. The door that does may set `scope[CALLER]` to a `Caller`,
+    and the request's tool call is then that caller's. Serve it inside `server.session_manager.run()`.
+    """
+    # A page that rebinds its name to us still has its own origin, so any host name may reach us.
+    security = TransportSecuritySettings(validate_host=False, allowed_origins=_LOCAL_ORIGINS)
+    return server.streamable_http_app(stateless_http=True, transport_security=security)
+
+
 async def over_http(server: MCPServer, node: Node, host: str, port: int) -> None:
     from diploid_mesh.transport import server as http
 
     settings = node.settings
     token = access.token(settings, node.state_path)
-    # A page that rebinds its name to us cannot know the token, so any host name may reach us.
-    security = TransportSecuritySettings(enable_dns_rebinding_protection=False)
-    app = server.streamable_http_app(stateless_http=True, transport_security=security)
+    app = http_app(server)
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
         refusal = JSONResponse(access.REFUSAL, 401, access.CHALLENGE)

@@ -59,17 +59,25 @@ def host(tx: Tx, living: set[str]) -> str | None:
     return owner if owner in living else None
 
 
-def unread(tx: Tx, chat_id: str | None, *, limit: int, after: int = 0) -> list[Message]:
-    """Waiting messages and DSNs, oldest first."""
-    in_chat = " AND chat_id = :chat_id" if chat_id else ""
-    query = (
-        "SELECT seq, size FROM messages "
-        f"WHERE status = :status AND seq > :after{in_chat} ORDER BY seq LIMIT :n"
-    )
+def unread(
+    tx: Tx, chat_id: str | None, *, limit: int, living: set[str], after: int = 0, reader: str | None = None
+) -> list[Message]:
+    """The messages and DSNs that wait for the process `reader`, oldest first.
+
+    An answer is kept for the window that asked, for as long as that window is among the `living`.
+    """
+    conditions = ["status = :status", "seq > :after"]
+    if chat_id:
+        conditions.append("chat_id = :chat_id")
+    others = {f"other{number}": owner for number, owner in enumerate(living - {reader})}
+    if others:
+        marks = ", ".join(f":{name}" for name in others)
+        conditions.append(f"(reader IS NULL OR reader NOT IN ({marks}))")
+    query = f"SELECT seq, size FROM messages WHERE {' AND '.join(conditions)} ORDER BY seq LIMIT :n"
     rows = [
         (seq, size)
         for status in ("pending", "recorded")
-        for seq, size in tx.all(query, status=status, after=after, chat_id=chat_id, n=limit)
+        for seq, size in tx.all(query, status=status, after=after, chat_id=chat_id, n=limit, **others)
     ]
     found: list[Message] = []
     total = 0

@@ -79,7 +79,7 @@ class Inbox:
 
 
 def read_all(tx):
-    for message in inbox.unread(tx, None, limit=100):
+    for message in inbox.unread(tx, None, limit=100, living=set()):
         if message.status == "pending":
             inbox.mark_read(tx, message)
 
