@@ -3,7 +3,7 @@ VENV ?= .venv
 NAME ?= demo
 BIN := $(VENV)/bin
 
-.PHONY: install system serve test chaos bench lint constraints clean
+.PHONY: install system serve test agents chaos bench lint constraints clean
 
 install: $(VENV)/.installed
 
@@ -24,6 +24,11 @@ system:
 
 test: install system
 	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
+
+# The real coding agents, from npm, against a scripted model.
+agents: install system
+	$(BIN)/python -m tests.agents.programs
+	.ci/loopback-only $(BIN)/pytest --numprocesses 2 --dist worksteal $(or $(ARGS),tests/agents)
 
 chaos: install system
 	$(BIN)/python -m tests.chaos $(ARGS)
