@@ -207,7 +207,7 @@ def _read_responses(body):
             history.append(("called", item["name"]))
         elif item.get("type") == "function_call_output":
             history.append(("result", _text(item["output"])))
-        elif "role" in item:
+        elif "content" in item and "role" in item:
             history.append(("said" if item["role"] == "assistant" else "heard", _text(item["content"])))
     return Request(body, tools, history)
 
