@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from diploid_mesh.actions import sending
+from diploid_mesh.actions.pages import Cursor, Page
 from diploid_mesh.errors import SendRefusedError
 from diploid_mesh.node import Node
-from diploid_mesh.store import messages, waiters
+from diploid_mesh.store import inbox, messages, waiters
 from diploid_mesh.store.database import Tx
+from diploid_mesh.store.messages import Message
 from diploid_mesh.turns.drafts import Caller, Draft
 from diploid_mesh.turns.outgoing import Queued
 
@@ -35,37 +37,75 @@ class AskResult:
     note: str | None = None
 
 
-async def ask(node: Node, draft: Draft, caller: Caller, timeout: float) -> AskResult:
+async def ask(node: Node, draft: Draft, caller: Caller, timeout: float, *, paged: bool = False) -> AskResult:
+    """With `paged`, a long answer gives its first page, and the rest stays unread."""
     if not 0 < timeout <= MAX_TIMEOUT:
         raise SendRefusedError(f"the timeout must be more than 0 and at most {MAX_TIMEOUT:g} seconds")
     if draft.reply != "yes":
         raise SendRefusedError("only a message with reply=yes gets an answer to wait for")
     deadline = time.monotonic() + timeout
 
-    def queue_and_wait(tx: Tx) -> Queued:
-        # A thread of its own, or the answer would close the one that this turn has yet to answer.
-        queued = node.outgoing.queue(tx, draft, caller, new_thread=True)
-        waiters.add(tx, queued.message, timeout)
-        return queued
-
     await sending.require_peer(node, draft.peer)
-    with node.courier.attending(draft.peer):
-        question, advice = await sending.under_rules(node, queue_and_wait)
-        try:
-            with node.store.watch(question.topic) as watch:
-                while (left := deadline - time.monotonic()) > 0 and not await node.store.read(
-                    waiters.is_over, question
-                ):
-                    await watch.wait(left)
-        except asyncio.CancelledError:
-            await node.store.write(waiters.give_up, question.seq, node.settings)
-            raise
-    if answer := await node.store.write(waiters.take, question.seq):
-        return AskResult(
-            question.id, question.peer, "answered", answer.body, answer.id, answer.reply, note=advice
-        )
+    call = _Call(node, paged)
+    try:
+        with node.courier.attending(draft.peer):
+            question, advice = await sending.under_rules(
+                node, lambda tx: call.begin(tx, draft, caller, timeout)
+            )
+            await _wait(node, question, deadline)
+        answer, text = await node.store.write(call.take, question)
+    except asyncio.CancelledError:
+        # A write runs even if its caller is cancelled, and writes run in order.
+        await node.store.write(call.undo)
+        raise
+    if answer:
+        if len(text) < len(answer.body):
+            rest = f'mesh_thread(id="{question.id}", cursor="{Cursor(answer.seq, len(text))}")'
+            advice = f"The answer goes on: read the rest with {rest}. {advice or ''}".strip()
+        return AskResult(question.id, question.peer, "answered", text, answer.id, answer.reply, note=advice)
     sent = sending.result(await node.store.read(messages.get, question.seq))
     late = f"No answer came within {timeout:g} s. If one comes later, it arrives as an ordinary message."
     return AskResult(
         sent.id, sent.to, sent.status, error=sent.error, note=None if sent.status == "failed" else late
     )
+
+
+async def _wait(node: Node, question: Message, deadline: float) -> None:
+    with node.store.watch(question.topic) as watch:
+        while time.monotonic() < deadline and not await node.store.read(waiters.is_over, question):
+            await watch.wait(deadline - time.monotonic())
+
+
+class _Call:
+    """What one ask has done in the store, so that a cancelled one can leave its answer to the inbox."""
+
+    def __init__(self, node: Node, paged: bool) -> None:
+        self._node, self._paged = node, paged
+        self._question: Message | None = None
+        self._taken: Message | None = None
+
+    def begin(self, tx: Tx, draft: Draft, caller: Caller, timeout: float) -> Queued:
+        # A thread of its own, or the answer would close the one that this turn has yet to answer.
+        queued = self._node.outgoing.queue(tx, draft, caller, new_thread=True)
+        waiters.add(tx, queued.message, timeout)
+        self._question = queued.message
+        return queued
+
+    def take(self, tx: Tx, question: Message) -> tuple[Message | None, str]:
+        """The answer, and as much of its text as the caller gets."""
+        answer = self._taken = waiters.remove(tx, question.seq)
+        if answer is None:
+            return None, ""
+        text = answer.body
+        if self._paged:
+            text = Page().add_text(text) or ""
+        inbox.note_given(tx, answer, len(text))
+        return answer, text
+
+    def undo(self, tx: Tx) -> None:
+        if self._taken:
+            answer = inbox.put_back(tx, self._taken)
+            if answer.status == "reserved":
+                waiters.pass_on(tx, answer, self._node.settings)
+        elif self._question:
+            waiters.give_up(tx, self._question.seq, self._node.settings)

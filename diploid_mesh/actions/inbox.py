@@ -1,7 +1,12 @@
 """Fetching messages where no host runs turns, and releasing held ones."""
 
+import asyncio
 import time
+from dataclasses import replace
 
+from diploid_mesh.actions import excerpts
+from diploid_mesh.actions.excerpts import Excerpts
+from diploid_mesh.actions.pages import Page
 from diploid_mesh.errors import MeshError
 from diploid_mesh.node import Node
 from diploid_mesh.store import history, inbox, messages
@@ -9,6 +14,8 @@ from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 
 _RELEASE_SLICE = 500
+# A window that is killed tells no one that the answers kept for it are now anyone's.
+_LOOK_AGAIN_SECONDS = 2.0
 
 
 def unread(
@@ -21,24 +28,48 @@ def unread(
     return inbox.unread(tx, chat_id, limit=limit, living=living, after=after, reader=reader or tx.owner)
 
 
-async def fetch(node: Node, chat_id: str | None, *, wait: float, limit: int) -> list[Message]:
-    """Take unread messages, waiting up to `wait` seconds for the first. Each is given out once."""
-
-    def take(tx: Tx) -> list[Message]:
-        found = [inbox.mark_read(tx, message) for message in unread(tx, node, chat_id, limit=limit)]
-        inbox.note_fetched(tx, found)
-        return found
-
+async def fetch(node: Node, chat_id: str | None, *, wait: float, limit: int) -> Excerpts:
+    """Take a page of unread messages, waiting up to `wait` seconds for the first. Each is given out once."""
     deadline = time.monotonic() + wait
     with node.store.watch(messages.CHANGED) as watch:
         while True:
-            if await node.store.read(unread, node, chat_id, limit=1) and (
-                found := await node.store.write(take)
-            ):
-                return found
-            if (left := deadline - time.monotonic()) <= 0:
-                return []
-            await watch.wait(left)
+            if await node.store.read(unread, node, chat_id, limit=1):
+                taken = await _take(node, chat_id, limit)
+                if taken.messages:
+                    return taken
+            left = deadline - time.monotonic()
+            if left <= 0:
+                return Excerpts([], more=False)
+            await watch.wait(min(left, _LOOK_AGAIN_SECONDS))
+
+
+async def _take(node: Node, chat_id: str | None, limit: int) -> Excerpts:
+    taken: list[Message] = []
+
+    def take(tx: Tx) -> Excerpts:
+        taken.clear()  # A transaction may run twice.
+        page, parts, note = Page(), [], None
+        for message in unread(tx, node, chat_id, limit=limit):
+            part = excerpts.onto(page, message, inbox.given_so_far(tx, message))
+            if part is None:
+                break
+            taken.append(message)
+            parts.append(replace(part, status=inbox.note_given(tx, message, part.end).status))
+            if part.remaining:
+                note = "This message goes on. Call mesh_inbox again for the rest before you answer."
+        inbox.note_fetched(tx, taken)
+        return Excerpts(parts, more=bool(unread(tx, node, chat_id, limit=1)), note=note)
+
+    def put_back(tx: Tx) -> None:
+        for message in taken:
+            inbox.put_back(tx, message)
+
+    try:
+        return await node.store.write(take)
+    except asyncio.CancelledError:
+        # A write runs even if its caller is cancelled, and writes run in order.
+        await node.store.write(put_back)
+        raise
 
 
 async def release(node: Node, *, peer: str | None = None, id: str | None = None) -> int:

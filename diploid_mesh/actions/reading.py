@@ -1,12 +1,18 @@
-"""Reading the log, however long it is."""
+"""Reading the log and its threads, however long they are."""
 
+import asyncio
 from collections.abc import AsyncIterator
 
+from diploid_mesh.actions import excerpts
+from diploid_mesh.actions.excerpts import Excerpt, Excerpts
+from diploid_mesh.actions.pages import Cursor, Page
 from diploid_mesh.node import Node
-from diploid_mesh.store import history, messages
+from diploid_mesh.store import history, inbox, messages
+from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 
 _PAGE = 100
+_THREAD_LENGTH = 50
 # How many unfinished messages a follower watches for their end.
 _MAX_WATCHED = 1000
 
@@ -33,3 +39,47 @@ async def log(node: Node, only: history.Filter, *, after: int, follow: bool) -> 
                 watched.remove(message.seq)
                 if message.seq <= after and only.status in (None, message.status):
                     yield message
+
+
+async def thread(node: Node, id: str, cursor: str | None) -> Excerpts:
+    """A page of the thread, oldest first. The first page has the latest messages, and later ones go back."""
+    start = Cursor.parse(cursor)
+    parts, following = await node.store.read(_thread_page, id, start)
+    if parts and start.offset:
+        await _note_read_on(node, start.item, parts[0])
+    if following is None:
+        return Excerpts(parts[::-1], more=False)
+    return Excerpts(parts[::-1], more=True, next_cursor=str(following))
+
+
+def _thread_page(tx: Tx, id: str, start: Cursor) -> tuple[list[Excerpt], Cursor | None]:
+    page, offset = Page(), start.offset
+    parts: list[Excerpt] = []
+    for message in history.thread_back_from(tx, id, start.item or None):
+        part = excerpts.onto(page, message, offset)
+        if part is None or len(parts) == _THREAD_LENGTH:
+            return parts, Cursor(message.seq)
+        parts.append(part)
+        if part.remaining:
+            return parts, Cursor(message.seq, part.end)
+        offset = 0
+    return parts, None
+
+
+async def _note_read_on(node: Node, seq: int, part: Excerpt) -> None:
+    """The rest of a long answer is read here, and must then not come again as new mail."""
+    advanced: list[Message] = []
+
+    def advance(tx: Tx) -> None:
+        advanced.clear()  # A transaction may run twice.
+        message = messages.get(tx, seq)
+        is_unread = message.status == part.status == "pending"
+        if is_unread and part.offset <= inbox.given_so_far(tx, message) < part.end:
+            advanced.append(message)
+            inbox.note_given(tx, message, part.end)
+
+    try:
+        await node.store.write(advance)
+    except asyncio.CancelledError:
+        await node.store.write(lambda tx: [inbox.put_back(tx, message) for message in advanced])
+        raise

@@ -7,19 +7,21 @@ from mcp.server import MCPServer
 from pydantic import Field
 
 from diploid_mesh.actions import membership, overview
+from diploid_mesh.actions.pages import Cursor, Page
 from diploid_mesh.directory.trust import SyncReport
 from diploid_mesh.errors import RegistryError
-from diploid_mesh.mcp.toolkit import tool
+from diploid_mesh.mcp.toolkit import NextCursor, tool
 from diploid_mesh.node import Node
 
-OwnName = Annotated[str | None, Field(description="Your own name; best left out.")]
-OwnUrl = Annotated[str | None, Field(description="Where peers reach you; leave out to keep it.")]
+OwnName = Annotated[str | None, Field(description="Yours; best left out.")]
+OwnUrl = Annotated[str | None, Field(description="Your new address, if it changed.")]
 
 
 @dataclass(frozen=True)
 class PeerList:
     name: str
     peers: list[overview.Peer]
+    next_cursor: str | None = None
 
 
 @dataclass(frozen=True)
@@ -51,20 +53,25 @@ class Deregistered:
 
 def add(server: MCPServer, node: Node) -> None:
     @tool(server, read_only=True)
-    async def mesh_list() -> PeerList:
-        """List the peers that you can message, with role, description, coupling and any delivery problem."""
-        return PeerList(node.name, await overview.peers(node))
+    async def mesh_list(cursor: NextCursor = None) -> PeerList:
+        """List the agents that you can message, with what each does and any delivery problem."""
+        start = Cursor.parse(cursor).item
+        peers, page = await overview.peers(node), Page()
+        for end in range(start, len(peers)):
+            if not page.add(peers[end]):
+                return PeerList(node.name, peers[start:end], str(Cursor(end)))
+        return PeerList(node.name, peers[start:])
 
 
 def add_upkeep(server: MCPServer, node: Node) -> None:
     @tool(server, read_only=True)
     async def mesh_status() -> overview.Status:
-        """Show your identity and counts and, with shared memory, your context and coherence."""
+        """Show your own name and address, and how many messages wait."""
         return await overview.status(node)
 
     @tool(server, read_only=True)
     async def mesh_health() -> Health:
-        """Check your key, store, backlog and registry. Use it when messages do not get through."""
+        """Find out why messages do not get through, and the cure."""
         checks = await overview.health(node)
         return Health(node.name, all(check.ok for check in checks), checks)
 
@@ -76,7 +83,7 @@ def add_upkeep(server: MCPServer, node: Node) -> None:
         description: str | None = None,
         publish: bool = True,
     ) -> Registered:
-        """Write your own identity to the local vault and, with `publish`, to the registry if there is one."""
+        """Set the role and description that other agents see for you. `publish` also tells the registry."""
         membership.require_own_name(node, name)
         url = await membership.vetted_url(node, url)
         card = await membership.register(node, url=url, role=role, description=description)
@@ -93,9 +100,11 @@ def add_upkeep(server: MCPServer, node: Node) -> None:
         url: OwnUrl = None,
         role: str | None = None,
         description: str | None = None,
-        ttl: Annotated[int | None, Field(ge=0, le=10**9, description="Seconds that it outlives you.")] = None,
+        ttl: Annotated[
+            int | None, Field(ge=0, le=10**9, description="Seconds listed after you stop.")
+        ] = None,
     ) -> Registered:
-        """Publish your own identity to the registry, so that peers elsewhere can find you."""
+        """List yourself in the registry, the directory where agents on other machines find you."""
         membership.require_own_name(node, name)
         url = await membership.vetted_url(node, url)
         return Registered(
@@ -104,17 +113,17 @@ def add_upkeep(server: MCPServer, node: Node) -> None:
 
     @tool(server)
     async def mesh_sync(name: str | None = None) -> SyncReport:
-        """Copy one peer, or all, from the registry to the local vault. A known key is never replaced."""
+        """Add one agent, or all, from the registry to those that you can message."""
         return await node.directory.sync(name)
 
     @tool(server)
     async def mesh_deregister(name: Annotated[str, Field(description="Your own name.")]) -> Deregistered:
-        """Withdraw your entry from the registry. Peers that already know you can still reach you."""
+        """Leave the registry. Agents that know you can still reach you."""
         return Deregistered(name, await membership.deregister(node, name))
 
     @tool(server)
     async def mesh_join() -> Joined:
-        """Register and publish yourself, then fetch all peers from the registry."""
+        """List yourself in the registry, and add all its agents."""
         if not node.settings.registry_url:
             return Joined(await membership.register(node), published=False, sync=SyncReport())
         report = await membership.join(node)

@@ -4,19 +4,23 @@ import functools
 import inspect
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from typing import Any, ParamSpec, TypeVar
+from typing import Annotated, Any, ParamSpec, TypeVar
 
 from mcp.server import MCPServer
 from mcp.server.mcpserver import Context
-from mcp.server.mcpserver.exceptions import ToolError
+from mcp.server.mcpserver.exceptions import ToolError, UnexpectedToolError
 from mcp.types import CallToolResult, InputRequiredResult, ToolAnnotations
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, ValidationError
 
 from diploid_mesh.errors import MeshError
+from diploid_mesh.mcp import arguments as model_arguments
+from diploid_mesh.mcp import shortening
 from diploid_mesh.turns.drafts import Caller
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+NextCursor = Annotated[str | None, Field(description="A result's next_cursor, to read on.")]
 
 #: The key in an ASGI scope under which a door may say who makes this request.
 CALLER = "diploid_mesh.caller"
@@ -26,7 +30,10 @@ current_caller: ContextVar[Caller] = ContextVar("current_caller")
 
 
 class ToolServer(MCPServer):
-    """Runs each call as the caller that its HTTP request names, or else as `caller`."""
+    """Checks every call's arguments and every result's size.
+
+    A call runs as the caller that its HTTP request names, or else as `caller`.
+    """
 
     def __init__(self, name: str, caller: Caller, **options: Any) -> None:
         super().__init__(name, **options)
@@ -39,7 +46,29 @@ class ToolServer(MCPServer):
         if context and context.request_context.request:
             caller = context.request_context.request.scope.get(CALLER, caller)
         current_caller.set(caller)
-        return await super().call_tool(name, arguments, context)
+        try:
+            result = await super().call_tool(name, await self._read(name, arguments), context)
+        except UnexpectedToolError:
+            raise
+        except (ToolError, MeshError) as error:
+            raise ToolError(shortening.error_text(_explained(name, error))) from error
+        if isinstance(result, CallToolResult):
+            return shortening.within_limit(result)
+        return result
+
+    async def _read(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        schemas = {offered.name: offered.input_schema for offered in await self.list_tools()}
+        if name not in schemas:
+            raise MeshError(f"no tool is called {name[:80]!r}; there are {', '.join(schemas)}")
+        return model_arguments.read(name, schemas[name], arguments)
+
+
+def _explained(tool_name: str, error: Exception) -> str:
+    """Pydantic's own account of a wrong value is written for programmers."""
+    if not isinstance(error.__cause__, ValidationError):
+        return str(error)
+    faults = [f"`{fault['loc'][0]}`: {fault['msg']}." for fault in error.__cause__.errors()]
+    return f"{tool_name} did nothing. {' '.join(faults)}"
 
 
 def tool(server: MCPServer, *, read_only: bool = False) -> Callable[[Callable[P, Awaitable[T]]], None]:

@@ -12,6 +12,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from diploid_mesh import access
+from diploid_mesh.mcp import cancelling
 from diploid_mesh.mcp.toolkit import CALLER as CALLER
 from diploid_mesh.node import Node
 from diploid_mesh.protocol import addresses
@@ -44,7 +45,7 @@ def http_app(server: MCPServer) -> ASGIApp:
     """
     # A page that rebinds its name to us still has its own origin, so any host name may reach us.
     security = TransportSecuritySettings(validate_host=False, allowed_origins=_LOCAL_ORIGINS)
-    return server.streamable_http_app(stateless_http=True, transport_security=security)
+    return cancelling.labelling(server.streamable_http_app(stateless_http=True, transport_security=security))
 
 
 async def over_http(server: MCPServer, node: Node, host: str, port: int) -> None:

@@ -1,6 +1,6 @@
 """Looking messages up for people: the log, and a message by its id."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -67,6 +67,18 @@ def page(tx: Tx, only: Filter, *, limit: int, after: int | None = None) -> list[
     order = "seq DESC" if after is None else "seq"
     where = f"{' AND '.join(conditions)} ORDER BY {order} LIMIT :limit"
     return sorted(messages.select(tx, where, after=after, limit=limit, **values))
+
+
+def thread_back_from(tx: Tx, id: str, seq: int | None) -> Iterator[Message]:
+    """The thread that holds `id`, newest first, from the message `seq` or else from its end."""
+    in_thread = f"(seq = :root OR thread = :root) AND {VISIBLE}"
+    # Two peers may have used one id, and then `seq` tells their threads apart.
+    for root in dict.fromkeys(message.root for message in named(tx, id)):
+        rows = tx.all(f"SELECT seq FROM messages WHERE {in_thread} ORDER BY seq DESC", root=root)
+        seqs = [row[0] for row in rows]
+        if seq is None or seq in seqs:
+            return (messages.get(tx, each) for each in seqs if seq is None or each <= seq)
+    raise MeshError("that cursor is not from this thread; leave it out to start")
 
 
 def count(tx: Tx, status: str) -> int:

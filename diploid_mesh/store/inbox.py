@@ -5,7 +5,7 @@ from diploid_mesh.store import facts, messages, notices, peers, rates
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 
-# A fetch stops after this much text, so that it fits a model's context. It always gives one message.
+# A look at the inbox loads no more text than this, though always one message.
 _FETCH_BYTES = 200_000
 
 
@@ -90,7 +90,35 @@ def unread(
 
 
 def mark_read(tx: Tx, message: Message) -> Message:
+    """A message that is being read in parts stays unread until its last part is given."""
+    if message.read_up_to:
+        return message
     return messages.move(tx, message, "done")
+
+
+def given_so_far(tx: Tx, message: Message) -> int:
+    """How many characters this process has been given. It never saw what another one was given."""
+    if message.reader != tx.owner:
+        return 0
+    return message.read_up_to
+
+
+def note_given(tx: Tx, message: Message, up_to: int) -> Message:
+    """The body up to this character is on its way to our client. Any rest is kept for this process."""
+    if up_to >= len(message.body):
+        return messages.move(tx, message, "done", read_up_to=0)
+    status = message.status
+    if status == "reserved":
+        status = "pending"
+    return messages.move(tx, message, status, read_up_to=up_to, reader=tx.owner)
+
+
+def put_back(tx: Tx, before: Message) -> Message:
+    """Undo `note_given`, for a call that was cancelled before it could return."""
+    now = messages.get(tx, before.seq)
+    if now.status not in ("done", "pending", "recorded"):
+        return now  # A turn or the operator has it.
+    return messages.move(tx, now, before.status, read_up_to=before.read_up_to, reader=before.reader)
 
 
 def note_fetched(tx: Tx, fetched: list[Message]) -> None:

@@ -35,17 +35,17 @@ def is_over(tx: Tx, question: Message) -> bool:
     return not wants(tx, question) or status not in ("queued", "delivered")
 
 
-def take(tx: Tx, question: int) -> Message | None:
-    answer = _remove(tx, question)
-    return answer and inbox.mark_read(tx, answer)
-
-
 def give_up(tx: Tx, question: int, settings: Settings) -> None:
-    if answer := _remove(tx, question):
-        if reason := inbox.hold_reason(tx, answer.peer, peers.totals(tx, answer.peer), settings):
-            inbox.note_held(tx, answer, reason)
-        else:
-            messages.move(tx, answer, "pending")
+    if answer := remove(tx, question):
+        pass_on(tx, answer, settings)
+
+
+def pass_on(tx: Tx, answer: Message, settings: Settings) -> None:
+    """Make an ordinary message of a reserved answer."""
+    if reason := inbox.hold_reason(tx, answer.peer, peers.totals(tx, answer.peer), settings):
+        inbox.note_held(tx, answer, reason)
+    else:
+        messages.move(tx, answer, "pending")
 
 
 def abandoned(tx: Tx, living: set[str]) -> list[int]:
@@ -53,6 +53,7 @@ def abandoned(tx: Tx, living: set[str]) -> list[int]:
     return [question for question, owner, until in rows if owner not in living or until < tx.now]
 
 
-def _remove(tx: Tx, question: int) -> Message | None:
+def remove(tx: Tx, question: int) -> Message | None:
+    """End the wait, and return the answer that was reserved for it."""
     seq = tx.value("DELETE FROM waiters WHERE question = :seq RETURNING answer", seq=question)
     return messages.first(tx, "seq = :seq AND status = 'reserved'", seq=seq) if seq else None

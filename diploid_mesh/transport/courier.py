@@ -50,7 +50,6 @@ class Courier(Workers[Message]):
         self.resident = resident
         self._started = time.time()
         self._attended: list[str] = []
-        self._take_frames: set[str] = set()
 
     def among(self) -> Collection[str] | None:
         return None if self.resident else tuple({*self._attended.copy()})
@@ -128,25 +127,20 @@ class Courier(Workers[Message]):
         except ConfigError as error:
             return Outcome("retry", "internal-error", str(error))
         except UnreachableError as error:
-            self._take_frames.discard(peer.name)
             await self._directory.follow_move(peer)
             return Outcome("retry", "unreachable", str(error))
 
     async def _send_frame(self, frame: Message, peer: Identity, url: str, reach: Scope) -> Outcome:
-        """Other implementations get a probe at most."""
-        if peer.name not in self._take_frames:
-            reply = await self._poster.exchange(peer.name, url, reach, peer.key, "probe", {})
-            if reply.answer is None:
-                return (
-                    reply.outcome
-                    if reply.is_busy
-                    else Outcome("failed", "bad-request", "it takes no frames from us")
-                )
-        data = json.loads(frame.body)
-        reply = await self._poster.exchange(
-            peer.name, url, reach, peer.key, outbox_frames.kind_of(frame), data
-        )
-        (self._take_frames.discard if reply.answer is None else self._take_frames.add)(peer.name)
+        """A peer logs a warning for a kind that it does not take, and a restart can change which those are.
+        So a probe asks each time. Other implementations get that probe at most."""
+        kind = outbox_frames.kind_of(frame)
+        probe = await self._poster.exchange(peer.name, url, reach, peer.key, "probe", {})
+        if probe.answer is None and probe.is_busy:
+            return probe.outcome
+        kinds = (probe.answer or {}).get("kinds")
+        if not isinstance(kinds, list) or kind not in kinds:
+            return Outcome("failed", "bad-request", f"it takes no {kind} frames from us")
+        reply = await self._poster.exchange(peer.name, url, reach, peer.key, kind, json.loads(frame.body))
         return reply.outcome
 
     def _settle(self, tx: Tx, seq: int, outcome: Outcome, started: float) -> None:

@@ -115,9 +115,10 @@ class Receiver:
         if totals.policy == "block":
             raise blocked(frame.sender)
         if handler is None:
-            raise RejectedError(
-                400, f"frames of the kind {frame.kind} are not taken here; send a probe to see which are"
-            )
+            # No warning: 0.2.0 with shared memory greets every peer, and nothing is wrong with us.
+            log.debug("refused a %s frame from %s", frame.kind, frame.sender)
+            reason = f"frames of the kind {frame.kind} are not taken here; send a probe to see which are"
+            return refusal(RejectedError(400, reason))
         return Answer(200, frames.answer(frame, await handler(request), self._own.keys()))
 
     async def _probed(self, request: wire.Request) -> dict[str, Any]:
