@@ -58,7 +58,8 @@ def _write_threads(tx: Tx, node: Node, peers: list[str]) -> None:
         question = admit(tx, envelope, node.settings)
         assert isinstance(question, messages.Message), question
         turns.end(tx, turns.begin(tx, question.chat_id, question, outgoing.limits(node.settings)).token)
-        node.outgoing.answer(tx, messages.move(tx, question, "done", attempts=1), BODY)
+        question = messages.move(tx, question, "done", attempts=1)
+        node.outgoing.answer(tx, question, BODY, cause=question)
     for answer in messages.select(tx, "status = 'queued'"):
         messages.move(tx, answer, "delivered", attempts=1)
     tx.run("DELETE FROM lanes")

@@ -146,6 +146,7 @@ class Node:
             await self._import_closed_threads()
         if self.role == "server":
             await self.store.write(lanes.hurry)
+            await self.store.write(lanes.hurry, direction="in")  # The restart may be the cure of a pause.
         if self.role != "client":
             self.every(0.5, self._free_abandoned_answers)
             self.every(2, self._import_closed_threads)

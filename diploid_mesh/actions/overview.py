@@ -1,6 +1,7 @@
 """Who our peers are, and whether we are well."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,7 +12,7 @@ from diploid_mesh.directory.vault import Vault
 from diploid_mesh.errors import ConfigError, MeshError
 from diploid_mesh.node import Node
 from diploid_mesh.protocol import signing
-from diploid_mesh.store import facts
+from diploid_mesh.store import facts, failed_turns
 from diploid_mesh.store import peers as stored_peers
 from diploid_mesh.store.peers import Totals
 from diploid_mesh.text import description_line, role_line
@@ -60,6 +61,8 @@ class Status:
     memories: dict[str, int] | None = None
     context: str | None = None
     coherence: float | None = None
+    #: While the agent is down and its mail waits: since when, and the agent's own words.
+    paused: str | None = None
 
 
 async def status(node: Node) -> Status:
@@ -75,7 +78,16 @@ async def status(node: Node) -> Status:
         memories=await node.memory.counts() if node.memory else None,
         context=await node.memory.summary() if node.memory else None,
         coherence=await node.memory.coherence() if node.memory else None,
+        paused=await paused(node),
     )
+
+
+async def paused(node: Node) -> str | None:
+    pause = await node.store.read(failed_turns.pause)
+    if pause is None:
+        return None
+    since = time.strftime("%m-%d %H:%M:%S", time.localtime(pause.since))
+    return f"the agent has been down since {since}: {pause.cause}"
 
 
 async def peers(node: Node) -> list[Peer]:
@@ -120,6 +132,7 @@ async def health(node: Node) -> list[Check]:
         "key": _key,
         "store": _store,
         "receiving": _receiving,
+        "agent": _agent,
         "backlog": _backlog,
         "registry": _registry,
     }
@@ -158,6 +171,13 @@ async def _receiving(node: Node) -> str:
     if not await node.is_served():
         raise MeshError(f"no running peer receives or retries; start `diploid-mesh serve --name {node.name}`")
     return "a peer is running"
+
+
+async def _agent(node: Node) -> str:
+    pause = await paused(node)
+    if pause:
+        raise MeshError(f"paused, {pause}; mend the agent, and its mail goes on by itself")
+    return "not paused"
 
 
 async def _backlog(node: Node) -> str:

@@ -90,7 +90,7 @@ async def status(node: Node, as_json: bool) -> None:
         if isinstance(value, dict):
             value = ", ".join(f"{count} from {source}" for source, count in value.items()) or "none"
         if value is not None:
-            echo(f"{name + ':':<13}{one_line(str(value))}")
+            echo(f"{name + ':':<13}{one_line(str(value), 400)}")
     return None
 
 

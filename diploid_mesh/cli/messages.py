@@ -6,7 +6,7 @@ from typing import get_args
 
 import click
 
-from diploid_mesh.actions import ancestry, asking, control, inbox, reading, sending
+from diploid_mesh.actions import ancestry, asking, control, inbox, overview, reading, sending
 from diploid_mesh.actions.sending import SendResult
 from diploid_mesh.assembly import open_peer
 from diploid_mesh.cli.common import echo, echo_json, json_option, read_text, with_node, with_settings
@@ -139,6 +139,9 @@ async def log(
     """Show messages and what became of them, oldest first."""
     only = history.Filter(peer, status, thread)
     start = await node.store.read(history.start_of_last, only, limit) if limit else 0
+    pause = await overview.paused(node)
+    if pause:
+        echo(f"Paused: {pause}", err=as_json)
     if not as_json:
         echo(_ROW.format("TIME", "ID", "DIR", "PEER", "STATUS", "KIND", "TEXT"))
     async for message in reading.log(node, only, after=start, follow=follow):

@@ -7,7 +7,7 @@ import tempfile
 from contextlib import suppress
 from typing import IO
 
-from diploid_mesh.errors import TurnFailedError
+from diploid_mesh.errors import AgentDownError, TurnFailedError
 from diploid_mesh.hosts import children
 from diploid_mesh.node import Node
 from diploid_mesh.protocol.wire import MAX_REQUEST_BYTES
@@ -40,15 +40,13 @@ class CommandHost(Host):
                 stdin.write(message.body.encode())
                 stdin.seek(0)
                 if status := await self._execute(variables, stdin, out, err):
-                    err.seek(max(0, _size(err) - _ERROR_TAIL))
-                    said = err.read().decode(errors="replace")
-                    raise TurnFailedError(f"the command exited with status {status}" + (said and f": {said}"))
+                    raise _failure(status, out, err)
                 out.seek(0)
                 # One byte over the limit is enough to have the answer refused as too long.
                 output = out.read(MAX_REQUEST_BYTES + 1).decode(errors="replace")
                 return output if _size(out) > MAX_REQUEST_BYTES else output.rstrip("\r\n")
         except OSError as error:
-            raise TurnFailedError(f"cannot run the command: {error}") from error
+            raise AgentDownError(f"cannot run the command: {error}") from error
 
     async def _execute(
         self, variables: dict[str, str], stdin: IO[bytes], out: IO[bytes], err: IO[bytes]
@@ -82,6 +80,22 @@ class CommandHost(Host):
             os.close(alive)
 
 
+def _failure(status: int, out: IO[bytes], err: IO[bytes]) -> Exception:
+    cause = f"the command exited with status {status}"
+    # Some agents, Claude Code among them, print their errors on stdout.
+    said = [words for words in (_tail(err), _tail(out)) if words]
+    if said:
+        cause += ": " + " | ".join(words[-_ERROR_TAIL // len(said) :] for words in said)
+    if status == os.EX_TEMPFAIL:
+        return AgentDownError(cause)
+    return TurnFailedError(cause)
+
+
+def _tail(file: IO[bytes]) -> str:
+    file.seek(max(0, _size(file) - _ERROR_TAIL))
+    return file.read().decode(errors="replace").strip()
+
+
 def _size(file: IO[bytes]) -> int:
     return os.fstat(file.fileno()).st_size
 
@@ -95,5 +109,6 @@ def _variables(turn: Turn, message: Message) -> dict[str, str]:
         "MESH_REPLY": message.reply,
         "MESH_REF": message.ref or "",
         "MESH_REDELIVERY": "1" if message.attempts > 1 else "0",
+        "MESH_OWED": " ".join(f"{request.peer}/{request.id}" for request in turn.owed),
         "MESH_TURN": turn.token,
     }

@@ -19,8 +19,8 @@ def check(limits: Limits, *, sends: int, recipient: str, ended_by: str | None) -
     if ended_by and (limits.after_end == "block_all" or recipient == ended_by):
         target = "to anyone" if limits.after_end == "block_all" else f"to {ended_by}"
         raise SendRefusedError(
-            f"{ended_by} closed this thread with reply=end, so this turn sends nothing {target}. "
-            "Finish without a mesh message."
+            f"{ended_by} closed this thread with reply=end, so this turn sends nothing {target}, "
+            "except the answer to a request that is still open. Finish without this message."
         )
     if limits.max_sends and sends >= limits.max_sends:
         raise SendRefusedError(

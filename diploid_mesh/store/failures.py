@@ -78,7 +78,7 @@ def _fail(tx: Tx, message: Message, error: str) -> None:
 def retry(tx: Tx, id: str, own_name: str) -> Message:
     message = history.one_named(tx, id, RETRYABLE)
     if message.direction == "in":
-        return messages.move(tx, message, "pending", failures=0, queued_at=tx.now)
+        return messages.move(tx, message, "pending", failures=0, crashes=0, queued_at=tx.now)
     if message.status == "failed" and message.bounced_at:
         if again := messages.first(
             tx,

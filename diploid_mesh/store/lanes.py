@@ -21,7 +21,9 @@ def claim(tx: Tx, direction: Direction, *, limit: int, among: Collection[str] | 
     )
     if free <= 0:
         return []
-    due = "SELECT name FROM lanes WHERE direction = :direction AND owner IS NULL AND due_at <= :now"
+    due = (
+        "SELECT name, working_on FROM lanes WHERE direction = :direction AND owner IS NULL AND due_at <= :now"
+    )
     if among is None:
         rows = tx.all(f"{due} ORDER BY due_at LIMIT :free", direction=direction, now=tx.now, free=free)
     else:
@@ -31,10 +33,10 @@ def claim(tx: Tx, direction: Direction, *, limit: int, among: Collection[str] | 
             if (r := tx.one(f"{due} AND name = :name", direction=direction, now=tx.now, name=name))
         ]
     heads = []
-    for (name,) in rows[:free]:
-        head = messages.first(
-            tx, "direction = :direction AND lane = :name ORDER BY seq", direction=direction, name=name
-        )
+    for name, chosen in rows[:free]:
+        head = messages.find(tx, chosen)
+        if head is None or head.lane != name:
+            head = _oldest(tx, direction, name)
         if head is None:
             tx.run(f"DELETE FROM lanes WHERE {_THIS}", direction=direction, name=name)
             continue
@@ -47,6 +49,17 @@ def claim(tx: Tx, direction: Direction, *, limit: int, among: Collection[str] | 
         )
         heads.append(head)
     return heads
+
+
+def _oldest(tx: Tx, direction: Direction, name: str) -> Message | None:
+    return messages.first(
+        tx, "direction = :direction AND lane = :name ORDER BY seq", direction=direction, name=name
+    )
+
+
+def is_first(tx: Tx, message: Message) -> bool:
+    oldest = _oldest(tx, message.direction, message.queue)
+    return oldest is not None and oldest.seq == message.seq
 
 
 def next_due(tx: Tx, direction: Direction) -> float | None:
@@ -80,8 +93,17 @@ def failing_for(tx: Tx, head: Message) -> float:
     return 0.0 if since is None else float(tx.now - since)
 
 
-def release(tx: Tx, head: Message, *, rest: float = 0.0, at_least: float = 0.0, failing: bool = True) -> None:
-    """Let go of the lane. After a failure it `rest`s; `hurry` can shorten that down to `at_least`."""
+def release(
+    tx: Tx,
+    head: Message,
+    *,
+    rest: float = 0.0,
+    at_least: float = 0.0,
+    failing: bool = True,
+    first: Message | None = None,
+) -> None:
+    """Let go of the lane. After a failure it `rest`s; `hurry` can shorten that down to `at_least`.
+    The next claim takes `first`, if that is given, and not the oldest message."""
     key = {"direction": head.direction, "name": head.queue}
     emptied = tx.run(
         f"DELETE FROM lanes WHERE {_THIS} "
@@ -91,8 +113,9 @@ def release(tx: Tx, head: Message, *, rest: float = 0.0, at_least: float = 0.0, 
     if not emptied:
         since = "coalesce(failing_since, :now)" if rest and failing else "NULL"
         tx.run(
-            "UPDATE lanes SET owner = NULL, working_on = NULL, due_at = :due_at, not_before = :not_before, "
+            "UPDATE lanes SET owner = NULL, working_on = :first, due_at = :due_at, not_before = :not_before, "
             f"failing_since = {since} WHERE {_THIS}",
+            first=first.seq if first else None,
             due_at=tx.now + max(rest, at_least),
             not_before=tx.now + at_least,
             now=tx.now,

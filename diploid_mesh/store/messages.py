@@ -131,6 +131,13 @@ def get(tx: Tx, seq: int) -> Message:
     return select(tx, "seq = :seq", seq=seq)[0]
 
 
+def find(tx: Tx, seq: int | None) -> Message | None:
+    """Like `get`, for a message that retention may have removed."""
+    if seq is None:
+        return None
+    return first(tx, "seq = :seq", seq=seq)
+
+
 def with_id(tx: Tx, peer: str, id: str) -> dict[Direction, Message]:
     """What `id` names between us and `peer`. Each side picks its own ids, so it can be one each way."""
     return {
@@ -152,7 +159,9 @@ def add(
 ) -> Message:
     """Store a message; `parent` is the one that its `ref` names."""
     if direction == "in" and parent and parent.direction == "out":
-        serves, reader = parent.serves, parent.reader
+        reader = parent.reader
+        if parent.reply == "yes":
+            serves = parent.serves
     message = Message(
         seq=0,
         direction=direction,

@@ -26,6 +26,7 @@ async def prune(store: Store, retention_days: float, *, now: float | None = None
 def _forget_counters(tx: Tx, now: float) -> None:
     tx.run("DELETE FROM rate_uses WHERE used_at < :cutoff", cutoff=now - rates.LONGEST_WINDOW)
     tx.run("DELETE FROM notices WHERE created_at < :cutoff", cutoff=now - 3 * DAY)
+    tx.run("DELETE FROM failed_turns WHERE last_at < :cutoff", cutoff=now - ID_MEMORY)
     tx.run("DELETE FROM turns WHERE started_at < :cutoff", cutoff=now - ID_MEMORY)
 
 

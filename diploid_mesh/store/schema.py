@@ -177,6 +177,16 @@ ALTER TABLE messages ADD COLUMN reader TEXT;
 ALTER TABLE messages ADD COLUMN read_up_to INTEGER NOT NULL DEFAULT 0;
 -- How often our own process died in its turn.
 ALTER TABLE messages ADD COLUMN crashes INTEGER NOT NULL DEFAULT 0;
+
+-- The messages whose turns have failed since the agent last finished one, and whose fault that is.
+CREATE TABLE failed_turns (
+    seq BIGINT PRIMARY KEY,
+    cause TEXT NOT NULL,
+    symptom TEXT NOT NULL,
+    fault TEXT NOT NULL,
+    first_at DOUBLE PRECISION NOT NULL,
+    last_at DOUBLE PRECISION NOT NULL
+);
 """
 
 MIGRATIONS = [_INITIAL, _SHARED_MEMORY, _AGENTS]

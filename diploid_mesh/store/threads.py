@@ -46,6 +46,25 @@ def open_question(tx: Tx, peer: str, chat_id: str | None, *, unseen_too: bool) -
     return None
 
 
+def unanswered(tx: Tx, chat_id: str, *, limit: int) -> list[Message]:
+    """The chat's latest questions whose turns ended with no answer, newest first."""
+    found = messages.select(
+        tx,
+        "seq IN (SELECT seq FROM messages WHERE chat_id = :chat_id ORDER BY seq DESC LIMIT :look_back) "
+        "AND direction = 'in' AND kind = 'message' AND reply = 'yes' AND answered = 0 "
+        "AND status || '' = 'done' ORDER BY seq DESC LIMIT :limit",
+        chat_id=chat_id,
+        look_back=_LOOK_BACK,
+        limit=limit,
+    )
+    return [question for question in found if not is_closed(tx, question)]
+
+
+def serving(tx: Tx, request: Message) -> list[Message]:
+    """What we have sent for the sake of `request`, and the answers to that."""
+    return messages.select(tx, "serves = :seq AND kind = 'message' ORDER BY seq", seq=request.seq)
+
+
 def recent(tx: Tx, chat_id: str, *, limit: int, but: str | None = None) -> list[tuple[Message, bool]]:
     """The last message of each of the chat's latest threads, newest first, and whether it is closed.
     Messages that the agent has yet to see are left out, as is the one with the id `but`."""

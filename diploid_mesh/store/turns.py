@@ -18,6 +18,10 @@ class Turn(NamedTuple):
     #: The host's limits travel with the turn, so a tool process with other settings cannot loosen them.
     limits: Limits
     sends: int = 0
+    #: For the prompt, and so only in the turn that a host is given: the earlier requests that it may
+    #: answer, and the request that its final text would answer.
+    owed: tuple[Message, ...] = ()
+    text_goes_to: Message | None = None
 
 
 def begin(tx: Tx, chat_id: str, message: Message | None, limits: Limits) -> Turn:
@@ -55,7 +59,7 @@ def get(tx: Tx, token: str) -> Turn | None:
     if row is None:
         return None
     chat_id, seq, limits, sends = row
-    message = messages.first(tx, "seq = :seq", seq=seq) if seq else None
+    message = messages.find(tx, seq)
     return Turn(token, chat_id, message, Limits(**json.loads(limits)), sends)
 
 

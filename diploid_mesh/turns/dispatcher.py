@@ -2,13 +2,18 @@
 
 import asyncio
 import logging
-import random
 from abc import ABC, abstractmethod
 from functools import partial
 from typing import NamedTuple
 
-from diploid_mesh.errors import HopLimitError, SendRefusedError, TurnFailedError, TurnPostponedError
-from diploid_mesh.protocol import backoff
+from diploid_mesh.errors import (
+    AgentDownError,
+    HopLimitError,
+    SendRefusedError,
+    TurnFailedError,
+    TurnPostponedError,
+)
+from diploid_mesh.protocol.envelope import Reply
 from diploid_mesh.settings import Settings
 from diploid_mesh.store import failures, inbox, lanes, messages, turns
 from diploid_mesh.store.database import Tx
@@ -17,9 +22,13 @@ from diploid_mesh.store.store import Store
 from diploid_mesh.store.turns import Turn
 from diploid_mesh.store.workers import Settle, Workers
 from diploid_mesh.text import one_line
-from diploid_mesh.turns import loops, outgoing
+from diploid_mesh.turns import loops, outgoing, owed
+from diploid_mesh.turns.outages import Outages
 
 log = logging.getLogger(__name__)
+
+# A crash of ours is not the message's fault. But one that kills the process must not do so for ever.
+MAX_CRASHES = 10
 
 
 class FinalText(NamedTuple):
@@ -38,7 +47,8 @@ class Host(ABC):
     async def run(self, turn: Turn, message: Message) -> str | FinalText | None:
         """Run the turn, and return the answer if the host gives one for its agent.
 
-        Raise TurnFailedError to have it run again. When cancelled, stop the agent.
+        Raise AgentDownError if no message could run now, and TurnFailedError for any other failure.
+        When cancelled, stop the agent.
         """
 
     async def close(self) -> None:  # noqa: B027 - most hosts hold nothing
@@ -51,6 +61,7 @@ class Dispatcher(Workers[Turn]):
     ) -> None:
         super().__init__(store, "in", settings.max_parallel_turns or host.parallel_turns)
         self._name, self._settings, self._sends, self._host = name, settings, sends, host
+        self._outages = Outages(name, settings)
 
     def looked(self, tx: Tx, living: set[str]) -> None:
         if not inbox.host(tx, living):
@@ -58,7 +69,13 @@ class Dispatcher(Workers[Turn]):
 
     def begin(self, tx: Tx, head: Message) -> Turn:
         message = messages.move(tx, head, "running", attempts=head.attempts + 1, error=None)
-        return turns.begin(tx, message.chat_id, message, outgoing.limits(self._settings))
+        turn = turns.begin(tx, message.chat_id, message, outgoing.limits(self._settings))
+        if message.reply == "yes" and message.serves is None:
+            # A fresh request, the usual case, is spared the search: its own answer is the turn's business.
+            return turn._replace(text_goes_to=message)
+        return turn._replace(
+            owed=tuple(owed.requests(tx, message)), text_goes_to=owed.text_goes_to(tx, message)
+        )
 
     async def work(self, job: Turn) -> Settle:
         message = job.message
@@ -68,6 +85,8 @@ class Dispatcher(Workers[Turn]):
                 answer = await self._host.run(job, message)
         except TurnPostponedError as reason:
             return partial(self._postponed, head=message, reason=reason)
+        except AgentDownError as error:
+            return partial(self._down, head=message, cause=one_line(str(error)))
         except (Exception, asyncio.CancelledError) as error:
             # A host can leak a cancellation of its own. Taken for a shutdown, it would be rerun without end.
             task = asyncio.current_task()
@@ -84,12 +103,17 @@ class Dispatcher(Workers[Turn]):
         return partial(self._done, head=message, answer=answer)
 
     def interrupted(self, tx: Tx, head: Message, *, crashed: bool) -> None:
-        if crashed:
-            # It counts as a failure, or a message that kills the process would do so for ever.
-            self._failed(tx, head, "the turn was cut off by a crash", rest=False)
+        message = self._end(tx, head)
+        if not crashed:
+            messages.move(tx, message, "pending", error="the turn was cut off by a shutdown")
+        elif message.crashes + 1 < MAX_CRASHES:
+            cause = "the turn was cut off by a crash"
+            messages.move(tx, message, "pending", crashes=message.crashes + 1, error=cause)
         else:
-            messages.move(tx, self._end(tx, head), "pending", error="the turn was cut off by a shutdown")
-            lanes.release(tx, head)
+            failures.unprocessable(
+                tx, message, self._name, f"this peer crashed {MAX_CRASHES} times in its turn"
+            )
+        lanes.release(tx, head)
 
     def _end(self, tx: Tx, head: Message) -> Message:
         turns.end_for(tx, head)
@@ -102,37 +126,36 @@ class Dispatcher(Workers[Turn]):
         )
         lanes.release(tx, head, rest=reason.seconds, failing=False)
 
-    def _done(self, tx: Tx, head: Message, answer: str | None) -> None:
+    def _done(self, tx: Tx, head: Message, answer: str | FinalText | None) -> None:
         message = self._end(tx, head)
-        error = None
-        if message.reply == "yes" and answer and answer.strip():
-            try:
-                # In this transaction, so that a crash leaves the turn and its answer both done or neither.
-                self._sends.answer(tx, message, answer)
-            except HopLimitError as refusal:
-                loops.note_stopped(tx, refusal)
-            except SendRefusedError as refusal:
-                error = f"the answer was not sent: {refusal}"
-        if error:
-            failures.unprocessable(tx, message, self._name, error)
+        try:
+            # In this transaction, so that a crash leaves the turn and its answer both done or neither.
+            self._answer(tx, message, answer)
+        except HopLimitError as refusal:
+            loops.note_stopped(tx, refusal)
+            messages.move(tx, message, "done")
+        except SendRefusedError as refusal:
+            failures.unprocessable(tx, message, self._name, f"the answer was not sent: {refusal}")
         else:
             messages.move(tx, message, "done")
             tx.then(
                 lambda: log.info("the turn for %s from %s is done", head.id, head.peer, extra=head.logged)
             )
+        self._outages.succeeded(tx, message)
         lanes.release(tx, head)
 
-    def _failed(self, tx: Tx, head: Message, cause: str, *, rest: bool = True) -> None:
-        message = self._end(tx, head)
-        message = messages.move(tx, message, "pending", failures=message.failures + 1, error=cause)
-        if message.failures >= self._settings.max_turn_attempts:
-            failures.unprocessable(tx, message, self._name, cause)
-            lanes.release(tx, head)
-            return
-        tx.then(
-            lambda: log.warning(
-                "the turn for %s from %s will run again: %s", head.id, head.peer, cause, extra=head.logged
-            )
-        )
-        delay = backoff.delay(4 * lanes.failing_for(tx, head), first=1.0, chance=random.random())
-        lanes.release(tx, head, rest=delay if rest else 0.0)
+    def _answer(self, tx: Tx, message: Message, answer: str | FinalText | None) -> None:
+        if isinstance(answer, FinalText):
+            request = owed.text_goes_to(tx, message)
+            if request and answer.text.strip() and owed.wants_text(tx, message, request):
+                # A question about a question of ours: closing that thread would lose the answer we wait for.
+                reply: Reply = "end" if request.serves is None else "no"
+                self._sends.answer(tx, request, answer.text, cause=message, reply=reply)
+        elif message.reply == "yes" and answer and answer.strip():
+            self._sends.answer(tx, message, answer, cause=message)
+
+    def _down(self, tx: Tx, head: Message, cause: str) -> None:
+        self._outages.agent_is_down(tx, self._end(tx, head), cause)
+
+    def _failed(self, tx: Tx, head: Message, cause: str) -> None:
+        self._outages.failed(tx, self._end(tx, head), cause)

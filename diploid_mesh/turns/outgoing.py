@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from diploid_mesh.errors import SendRefusedError
 from diploid_mesh.protocol import envelope, turn_rules, wire
-from diploid_mesh.protocol.envelope import Envelope
+from diploid_mesh.protocol.envelope import Envelope, Reply
 from diploid_mesh.settings import Settings
 from diploid_mesh.store import chats, history, inbox, lanes, messages, rates, threads, turns
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 from diploid_mesh.store.turns import Turn
 from diploid_mesh.text import encodable
+from diploid_mesh.turns import owed
 from diploid_mesh.turns.drafts import Caller, Draft
 
 # With no turn to go by, a send this soon after a message continues the chain; a later one is a person's.
@@ -22,6 +23,23 @@ _CHAIN_SECONDS = 600.0
 class Queued(NamedTuple):
     message: Message
     advice: str | None
+
+
+class _Origin(NamedTuple):
+    """Where a message comes from, and so where its answer goes."""
+
+    chat_id: str | None
+    hops: int
+    serves: int | None = None
+    reader: str | None = None
+
+
+def _origin(tx: Tx, turn: Turn | None, caller: Caller, hops: int) -> _Origin:
+    if turn is None:
+        return _Origin(caller.chat_id, hops, reader=tx.owner if caller.is_window else None)
+    if turn.message is None:
+        return _Origin(turn.chat_id, hops)
+    return _Origin(turn.chat_id, hops, serves=owed.purpose(turn.message))
 
 
 def limits(settings: Settings) -> turn_rules.Limits:
@@ -39,14 +57,19 @@ class Outgoing:
 
     def queue(self, tx: Tx, draft: Draft, caller: Caller, *, new_thread: bool = False) -> Queued:
         turn = self._turn(tx, caller, draft)
-        self._permit(turn, draft.peer)
-        if draft.ref:
+        debt = None if new_thread else self._debt(tx, turn, draft)
+        self._permit(turn, draft.peer, answers_request=debt is not None)
+        if debt:
+            parent: Message | None = debt
+        elif draft.ref:
             parent = self._named(tx, draft.peer, draft.ref)
+        elif new_thread:
+            parent = None
         else:
-            parent = None if new_thread else self._inferred(tx, draft.peer, turn, caller)
+            parent = self._inferred(tx, draft.peer, turn, caller)
         hops = self._hops(tx, turn, caller, parent)
         advice = self._charge(tx, turn, caller, draft)
-        message = self._add(tx, draft, parent, turn.chat_id if turn else caller.chat_id, hops)
+        message = self._add(tx, draft, parent, _origin(tx, turn, caller, hops))
         if parent and parent.status == "pending" and not inbox.host(tx, self._living(tx)):
             if draft.ref:
                 inbox.mark_read(tx, parent)
@@ -67,16 +90,15 @@ class Outgoing:
             raise refusals[drafts[0].peer]
         hops = self._hops(tx, turn, caller, None)
         advice = self._charge(tx, turn, caller, drafts[0])
-        chat_id = turn.chat_id if turn else caller.chat_id
+        origin = _origin(tx, turn, caller, hops)
         return [
-            refusals.get(draft.peer) or Queued(self._add(tx, draft, None, chat_id, hops), advice)
-            for draft in drafts
+            refusals.get(draft.peer) or Queued(self._add(tx, draft, None, origin), advice) for draft in drafts
         ]
 
-    def answer(self, tx: Tx, question: Message, text: str) -> None:
-        """A host's own answer. There is at most one and it ends the thread, so the cap does not apply."""
-        hops = turn_rules.next_hop(question.hops, self._settings.max_hops, question.seq)
-        self._add(tx, Draft(question.peer, text, "info", "end"), question, question.chat_id, hops)
+    def answer(self, tx: Tx, question: Message, text: str, *, cause: Message, reply: Reply = "end") -> None:
+        """A host's own answer, from the turn for `cause`. There is at most one, so the cap does not apply."""
+        hops = turn_rules.next_hop(cause.hops, self._settings.max_hops, cause.seq)
+        self._add(tx, Draft(question.peer, text, "info", reply), question, _Origin(question.chat_id, hops))
 
     def _turn(self, tx: Tx, caller: Caller, draft: Draft | None) -> Turn | None:
         if caller.turn:
@@ -108,10 +130,25 @@ class Outgoing:
             "Several turns are running. Call again with `turn`, the token in this turn's prompt."
         )
 
-    def _permit(self, turn: Turn | None, recipient: str) -> None:
-        if turn:
-            ended_by = turn.message.peer if turn.message and turn.message.reply == "end" else None
-            turn_rules.check(turn.limits, sends=turn.sends, recipient=recipient, ended_by=ended_by)
+    def _debt(self, tx: Tx, turn: Turn | None, draft: Draft) -> Message | None:
+        """The earlier request that `draft` answers, if the turn's own message wants no answer."""
+        if turn is None or turn.message is None or turn.message.reply == "yes":
+            return None
+        if turn.message.reply == "no" and turn.message.serves is None:
+            return None  # Nothing stops this turn's sends, so the usual rules find their `ref`.
+        for request in owed.requests(tx, turn.message):
+            is_meant = not draft.ref or history.whole_id(tx, draft.ref) == request.id
+            if request.peer == draft.peer and is_meant:
+                return request
+        return None
+
+    def _permit(self, turn: Turn | None, recipient: str, *, answers_request: bool = False) -> None:
+        if turn is None:
+            return
+        ended_by = None
+        if turn.message and turn.message.reply == "end" and not answers_request:
+            ended_by = turn.message.peer
+        turn_rules.check(turn.limits, sends=turn.sends, recipient=recipient, ended_by=ended_by)
 
     def _hops(self, tx: Tx, turn: Turn | None, caller: Caller, parent: Message | None) -> int:
         cause = turn.message if turn else None
@@ -157,7 +194,7 @@ class Outgoing:
             return threads.open_question(tx, peer, turn.chat_id, unseen_too=False)
         return threads.open_question(tx, peer, caller.chat_id, unseen_too=True) if caller.is_model else None
 
-    def _add(self, tx: Tx, draft: Draft, parent: Message | None, chat_id: str | None, hops: int) -> Message:
+    def _add(self, tx: Tx, draft: Draft, parent: Message | None, origin: _Origin) -> Message:
         question = parent if parent and parent.direction == "in" else None
         outgoing = Envelope(
             sender=self._name,
@@ -169,19 +206,28 @@ class Outgoing:
             session=draft.session or (question.from_session if question else None),
             from_session=draft.from_session or (question.session if question else None),
             body=encodable(draft.body),
-            hops=hops,
+            hops=origin.hops,
         )
         if (size := len(wire.message_body(outgoing))) > wire.MAX_REQUEST_BYTES:
             raise SendRefusedError(
                 f"the message takes {size} bytes, over the limit of 1 MiB; shorten or split it"
             )
-        chat_id = chat_id or chats.route(
+        chat_id = origin.chat_id or chats.route(
             tx,
             self._settings,
             draft.peer,
             session=draft.from_session,
             asking_chat=parent.chat_id if parent else None,
         )
-        message = messages.add(tx, "out", outgoing, chat_id=chat_id, status="queued", parent=parent)
+        message = messages.add(
+            tx,
+            "out",
+            outgoing,
+            chat_id=chat_id,
+            status="queued",
+            parent=parent,
+            serves=origin.serves,
+            reader=origin.reader,
+        )
         lanes.hurry(tx, message.queue)
         return message

@@ -14,27 +14,46 @@ _RECENT_THREADS = 6
 
 
 def rule(turn: Turn, message: Message, *, again: bool = False, text_answers: bool = False) -> str:
-    """Opens a mesh turn. It holds envelope tokens only, never the peer's text."""
-    call = f'mesh_send(agent="{message.peer}", turn="{turn.token}")'
-    duty = {
-        "yes": f"It wants an answer. Only {call} reaches it; use reply=end if that settles the matter.",
-        "no": f"It wants no answer (reply=no). Answer only in an exceptional case, through {call}.",
-        "end": "It closed the thread (reply=end). Do not answer."
-        + (
-            f' To tell another peer, pass turn="{turn.token}".'
-            if turn.limits.after_end == "block_thread"
-            else ""
-        ),
-    }[message.reply]
+    """Opens a mesh turn. It holds envelope tokens only, never the peer's text.
+
+    With `text_answers`, the host passes the model's final text on as an answer.
+    """
     lines = [
         "# SYSTEM — MESH REPLY RULE",
-        f"The mesh peer {message.peer} woke you, not your operator. {duty}",
-        "Keep mesh traffic out of your assistant text; "
-        "end with a short acknowledgement or a note for your operator.",
+        f"The mesh peer {message.peer} woke you, not your operator. {_duty(turn, message, text_answers)}",
     ]
+    for request in turn.owed:
+        call = f'mesh_send(agent="{request.peer}", ref="{request.id}", reply="end", turn="{turn.token}")'
+        lines.append(f"You still owe {request.peer} an answer to its request {request.id}: {call} gives it.")
+    if text_answers and turn.text_goes_to:
+        asker = turn.text_goes_to.peer
+        lines.append(
+            f"If you send {asker} nothing, your final text goes to {asker} as the answer. If you need "
+            "another peer first, mesh_send to it and end the turn: its answer wakes you, and you can answer then."
+        )
+    else:
+        lines.append(
+            "Keep mesh traffic out of your assistant text; "
+            "end with a short acknowledgement or a note for your operator."
+        )
     if again or message.attempts > 1:
         lines.append("This is a redelivery: an earlier run was cut off or failed. Do not repeat what it did.")
     return "\n".join(lines)
+
+
+def _duty(turn: Turn, message: Message, text_answers: bool) -> str:
+    call = f'mesh_send(agent="{message.peer}", turn="{turn.token}")'
+    if message.reply == "yes":
+        way = call if text_answers else f"Only {call}"
+        return f"It wants an answer. {way} reaches it; use reply=end if that settles the matter."
+    if message.reply == "no":
+        return f"It wants no answer (reply=no). Answer only in an exceptional case, through {call}."
+    duty = "It closed the thread (reply=end). Do not answer."
+    if turn.owed:
+        duty = "It closed the thread (reply=end). Do not answer this message."
+    if turn.limits.after_end == "block_thread":
+        duty += f' To tell another peer, pass turn="{turn.token}".'
+    return duty
 
 
 def quotation(message: Message) -> str:

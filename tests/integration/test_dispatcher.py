@@ -7,6 +7,7 @@ import pytest
 from diploid_mesh.actions import sending
 from diploid_mesh.errors import TurnFailedError
 from diploid_mesh.store import lanes, peers
+from diploid_mesh.turns.dispatcher import MAX_CRASHES, Dispatcher
 from tests.support.nodes import Scripted, stored
 from tests.support.outsider import Outsider
 from tests.support.waiting import eventually
@@ -96,10 +97,6 @@ async def leaks_a_cancellation(turn, message):
     raise asyncio.CancelledError("inner")
 
 
-async def returns_no_text(turn, message):
-    return 42
-
-
 async def says_too_much(turn, message):
     return "x" * 2**20
 
@@ -110,7 +107,6 @@ async def says_too_much(turn, message):
         (hang, "the turn took longer than turn_timeout (0.05 s)"),
         (raises, "ValueError: odd thing"),
         (leaks_a_cancellation, "CancelledError: inner"),
-        (returns_no_text, "the turn was cut off by a crash"),
         (says_too_much, "the answer was not sent: the message takes 1048706 bytes"),
     ],
 )
@@ -145,4 +141,18 @@ async def test_a_claim_is_taken_over_only_once_its_owner_is_gone(nodes, ada):
     assert host.bodies == ["elsewhere"]
     await nodes.close(owner)
     await eventually(lambda: len(host.bodies) == 3)
-    assert [(m.body, m.failures) for m in host.messages[1:]] == [("claimed", 1), ("behind", 0)]
+    assert [(m.body, m.failures, m.crashes) for m in host.messages[1:]] == [
+        ("claimed", 0, 1),
+        ("behind", 0, 0),
+    ]
+
+
+async def test_only_a_message_that_crashes_us_again_and_again_fails(nodes, ada):
+    first = await nodes.open("lin", "client")
+    await ada.tell(first, "deadly")
+    dispatcher = Dispatcher("lin", first.settings, first.store, first.outgoing, Scripted())
+    for _ in range(MAX_CRASHES):
+        [message] = await stored(first, status="pending")
+        await first.store.write(dispatcher.interrupted, message, crashed=True)
+    [message] = await stored(first, status="failed")
+    assert message.error == "this peer crashed 10 times in its turn"

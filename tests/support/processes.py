@@ -119,6 +119,10 @@ class Peer:
     def run(self, *arguments, **options):
         return self.fleet.run(*arguments, *self.identity, env=self.env, **options)
 
+    def quickly(self, *arguments, **options):
+        """Like `run`, inside the test's process."""
+        return cli(*arguments, *self.identity, env=self.env, **options)
+
     def json(self, *arguments, **options):
         return json.loads(self.run(*arguments, "--json", **options).stdout)
 

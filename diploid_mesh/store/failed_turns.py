@@ -1,0 +1,91 @@
+"""The turns that have failed since the agent last finished one."""
+
+from typing import Literal, NamedTuple
+
+from diploid_mesh.store import messages
+from diploid_mesh.store.database import Tx
+from diploid_mesh.store.messages import Message
+
+Fault = Literal["unknown", "agent", "message"]
+
+
+class FailedTurn(NamedTuple):
+    message: Message
+    #: The cause, less what differs from one run to the next.
+    symptom: str
+    fault: Fault
+
+
+class Pause(NamedTuple):
+    since: float
+    #: What the agent said when it was last tried.
+    cause: str
+
+
+def note(tx: Tx, message: Message, cause: str, symptom: str, fault: Fault) -> None:
+    tx.run(
+        "INSERT INTO failed_turns VALUES (:seq, :cause, :symptom, :fault, :now, :now) ON CONFLICT (seq) "
+        "DO UPDATE SET cause = :cause, symptom = :symptom, fault = :fault, last_at = :now",
+        seq=message.seq,
+        cause=cause,
+        symptom=symptom,
+        fault=fault,
+        now=tx.now,
+    )
+
+
+def set_fault(tx: Tx, message: Message, fault: Fault) -> None:
+    tx.run("UPDATE failed_turns SET fault = :fault WHERE seq = :seq", seq=message.seq, fault=fault)
+
+
+def fault_of(tx: Tx, message: Message) -> Fault:
+    fault: Fault | None = tx.value("SELECT fault FROM failed_turns WHERE seq = :seq", seq=message.seq)
+    return fault or "unknown"
+
+
+def forget(tx: Tx, message: Message) -> None:
+    tx.run("DELETE FROM failed_turns WHERE seq = :seq", seq=message.seq)
+
+
+def every(tx: Tx) -> list[FailedTurn]:
+    return _select(tx, "1 = 1")
+
+
+def undecided(tx: Tx) -> list[FailedTurn]:
+    return _select(tx, "fault = 'unknown' AND status = 'pending'")
+
+
+def with_symptom(tx: Tx, symptom: str, *, limit: int) -> list[FailedTurn]:
+    """The latest, leaving out those that are known to be the message's own fault."""
+    condition = "symptom = :symptom AND fault != 'message' ORDER BY last_at DESC LIMIT :limit"
+    return _select(tx, condition, symptom=symptom, limit=limit)
+
+
+def pause(tx: Tx) -> Pause | None:
+    """The outage that messages are waiting out, if there is one."""
+    waiting = (
+        "FROM failed_turns JOIN messages USING (seq) "
+        "WHERE fault = 'agent' AND status IN ('pending', 'running')"
+    )
+    row = tx.one(f"SELECT (SELECT min(first_at) {waiting}), cause {waiting} ORDER BY last_at DESC LIMIT 1")
+    return Pause(*row) if row else None
+
+
+def longest_untried(tx: Tx, head: Message, *, not_since: float) -> Message | None:
+    """Of the messages behind `head`, the first that has not been tried, or else the one tried longest ago."""
+    seq = tx.value(
+        "SELECT seq FROM messages LEFT JOIN failed_turns USING (seq) "
+        "WHERE direction = 'in' AND lane = :lane AND seq > :head AND coalesce(last_at, 0) < :not_since "
+        "ORDER BY coalesce(last_at, 0), seq LIMIT 1",
+        lane=head.queue,
+        head=head.seq,
+        not_since=not_since,
+    )
+    return messages.find(tx, seq)
+
+
+def _select(tx: Tx, condition: str, **values: object) -> list[FailedTurn]:
+    query = f"SELECT seq, symptom, fault FROM failed_turns JOIN messages USING (seq) WHERE {condition}"
+    return [
+        FailedTurn(messages.get(tx, seq), symptom, fault) for seq, symptom, fault in tx.all(query, **values)
+    ]

@@ -1,0 +1,83 @@
+"""What a chat still owes, and which of it a model's final text answers.
+
+An agent often cannot answer in the turn that a request starts: it asks another peer and ends the turn.
+So each message that a turn sends notes the request that it `serves`, and the answer to it inherits the
+note. The turn that this answer starts then knows who is still waiting.
+
+    boss ── request ──▶ lead ── question, serves request ──▶ reviewer
+    boss ◀── answer ─── lead ◀─ answer, serves request ───── reviewer
+"""
+
+from diploid_mesh.store import messages, threads
+from diploid_mesh.store.database import Tx
+from diploid_mesh.store.messages import Message
+
+# A prompt names each of them, so a chat with many old questions must not fill it.
+MAX_OWED = 10
+
+
+def purpose(message: Message) -> int | None:
+    """The request that a turn for `message` works on."""
+    if message.reply == "yes":
+        return message.seq
+    return message.serves
+
+
+def requests(tx: Tx, message: Message) -> list[Message]:
+    """The earlier requests that a turn for `message` may answer, those that it serves first."""
+    found = {request.seq: request for request in _served(tx, message)}
+    for request in threads.unanswered(tx, message.chat_id, limit=MAX_OWED):
+        found.setdefault(request.seq, request)
+    found.pop(message.seq, None)
+    return list(found.values())[:MAX_OWED]
+
+
+def text_goes_to(tx: Tx, message: Message) -> Message | None:
+    """The request that the final text of a turn for `message` would answer."""
+    if message.reply == "yes":
+        return message
+    served = _served(tx, message)
+    for request in served:
+        if not request.answered:
+            return request
+    # A word such as "on it" counts as an answer, yet leaves the thread open for the real one.
+    return served[-1] if served else None
+
+
+def wants_text(tx: Tx, message: Message, request: Message) -> bool:
+    """Whether `request` still waits, now that the turn for `message` is over, with nothing more to come."""
+    if threads.is_closed(tx, request):
+        return False
+    for other in threads.serving(tx, request):
+        if _brings_another_turn(other):
+            return False
+        if other.seq > message.seq and _tells(other, request):
+            return False
+    return True
+
+
+def _served(tx: Tx, message: Message) -> list[Message]:
+    """The open requests that led to `message`, nearest first."""
+    found = []
+    seq = message.serves
+    for _ in range(MAX_OWED):
+        request = messages.find(tx, seq)
+        if request is None:
+            break
+        if request.status == "done" and not threads.is_closed(tx, request):
+            found.append(request)
+        seq = request.serves
+    return found
+
+
+def _brings_another_turn(message: Message) -> bool:
+    if message.direction == "in":
+        return message.status in ("pending", "held")
+    return message.reply == "yes" and not message.answered and message.status in ("queued", "delivered")
+
+
+def _tells(sent: Message, request: Message) -> bool:
+    """Whether `sent` went to the asker. A side question that the asker has settled does not count."""
+    if sent.direction != "out" or sent.peer != request.peer:
+        return False
+    return sent.root == request.root or not sent.answered
