@@ -29,7 +29,7 @@ def rule(turn: Turn, message: Message, *, again: bool = False, text_answers: boo
         asker = turn.text_goes_to.peer
         lines.append(
             f"If you send {asker} nothing, your final text goes to {asker} as the answer. If you need "
-            "another peer first, mesh_send to it and end the turn: its answer wakes you, and you can answer then."
+            "another peer first, mesh_send to it and end the turn: its answer will wake you."
         )
     else:
         lines.append(
