@@ -72,7 +72,8 @@ def _is_filler(value: object, schema: Mapping[str, Any]) -> bool:
     if isinstance(value, list):
         return all(_is_filler(item, schema) for item in value)
     if value is False:
-        return "boolean" not in _types(schema)
+        # For a choice such as `reply`, false may well mean "no", which is not the default.
+        return "boolean" not in _types(schema) and "enum" not in schema
     return value is None or value == {}
 
 

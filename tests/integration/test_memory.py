@@ -1,10 +1,12 @@
 import json
+import logging
 
 import pytest
 
 from diploid_mesh.actions import broadcasting, overview
 from diploid_mesh.errors import MeshError
 from diploid_mesh.memory import receiving, search, shared
+from diploid_mesh.store import outbox_frames
 from diploid_mesh.turns.drafts import Caller
 from tests.integration.test_mcp import call
 from tests.support.nodes import stored
@@ -214,3 +216,18 @@ async def test_a_command_goes_by_the_running_peers_profile_and_share_with(peer, 
     await receiving.plug_in(command)
     assert await command.memory.couplings() == {"bea": ("rejected", 1.0)}
     assert command.memory.settings.share_with == ["bea"]
+
+
+async def test_a_peer_with_memory_off_is_sent_nothing_that_it_would_refuse(peer, nodes, caplog):
+    plain = await nodes.open("lin", listen=True)
+    ada = await peer("ada")
+    await eventually(lambda: plain.receiver.answers)
+    await eventually(lambda: ada.node.store.read(lambda tx: not outbox_frames.waiting(tx, "memory-state")))
+    assert set(plain.receiver.answers) == {200}
+
+    # 0.2.0 sends its greeting whatever the probe says.
+    reach = ada.node.own.vault.get("lin").reach(True)
+    key = plain.own.key.public_key()
+    reply = await ada.node.poster.exchange("lin", plain.own.url, reach, key, "memory-state", {})
+    assert reply.response.status == 400
+    assert [record.message for record in caplog.records if record.levelno >= logging.WARNING] == []

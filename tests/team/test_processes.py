@@ -135,3 +135,18 @@ async def test_a_model_gets_the_package_in_its_first_prompt_and_hears_of_a_wrong
     first, second = (event["prompt"] for event in mira.agent.events("prompt", 2))
     assert first.startswith("# SYSTEM") and "drip lines" in first and "drip lines" not in second
     assert "says #3, but it has 2" in second
+
+
+async def test_a_long_result_comes_in_pages_and_a_misspelt_argument_is_refused(place):
+    entries = [f"{number} " + "語" * 5000 for number in range(4)]
+    async with client(*place.options) as connected:
+        for entry in entries:
+            await call(connected, "store_memory", entry=entry, file="projects.md")
+        assert "did you mean `name`?" in (await call(connected, "get_project", nme="x"))["error"]
+        pages = [await call(connected, "act", action="get_project", arguments={"name": "null"})]
+        while "next_cursor" in pages[-1]:
+            cursor = {"cursor": pages[-1]["next_cursor"]}
+            pages.append(await call(connected, "act", action="read_on", arguments=cursor))
+    assert max(len(json.dumps(page, ensure_ascii=False).encode()) for page in pages) <= 25_000
+    projects = json.loads("".join(page["part"] for page in pages))["projects"]
+    assert all(entry in projects for entry in entries)
