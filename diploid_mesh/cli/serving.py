@@ -2,9 +2,12 @@
 
 import asyncio
 import logging
+import math
 import os
 import signal
 from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import click
 
@@ -13,9 +16,17 @@ from diploid_mesh.assembly import open_peer
 from diploid_mesh.cli.common import with_settings
 from diploid_mesh.discovery import lifetime as discovery
 from diploid_mesh.hosts.choice import configured_host
+from diploid_mesh.node import Node
 from diploid_mesh.settings import Settings
+from diploid_mesh.windows import waking
+from diploid_mesh.windows.agents import AGENTS
+
+if TYPE_CHECKING:
+    from mcp.server import MCPServer
 
 log = logging.getLogger(__name__)
+
+_TIMED_OUT = 3
 
 
 def stop_on_signal() -> asyncio.Event:
@@ -71,6 +82,11 @@ async def serve(settings: Settings) -> None:
 @click.option("--port", type=int)
 @click.option("--url")
 @click.option(
+    "--window",
+    type=click.Choice(list(AGENTS), case_sensitive=False),
+    help="Offer the daily tools alone, and tell this agent of mail. `setup` writes this.",
+)
+@click.option(
     "--channel", is_flag=True, help="Offer only the MCP revisions that Claude Code channels work with."
 )
 @click.option(
@@ -83,16 +99,29 @@ async def serve(settings: Settings) -> None:
 @click.option("--http-host", default="127.0.0.1", show_default=True)
 @with_settings("host", "port", "url", quiet=False)
 async def mcp(
-    settings: Settings, chat_id: str | None, channel: bool, http_port: int | None, http_host: str
+    settings: Settings,
+    chat_id: str | None,
+    window: str | None,
+    channel: bool,
+    http_port: int | None,
+    http_host: str,
 ) -> None:
     """Be a whole peer for an MCP client, over stdio. It listens while no `serve` runs for the identity."""
+    if window and http_port is not None:
+        raise click.UsageError("--window is for a server that its agent starts; leave out --http")
     stop = stop_on_signal()
     async with open_peer(settings, "standby", create=True) as node:
         from diploid_mesh.mcp import server, transports
 
         membership.keep_published(node)
         caller = await ancestry.caller(node, chat_id, is_model=True)
-        tools = server.build(node, caller, push=http_port is None)
+        over_stdio = http_port is None
+        caller = replace(caller, is_window=over_stdio and not caller.turn and not caller.any_chat)
+        # A push carries the peer's own text, and would come on top of the notice.
+        push = over_stdio and (channel or not window)
+        tools = server.build(node, caller, push=push, daily=bool(window))
+        if window and caller.is_window:
+            node.spawn(waking.keep_ringing(node, chat_id, _bell(window, node, tools)))
         serving = asyncio.create_task(
             transports.over_stdio(tools, handshake_only=channel)
             if http_port is None
@@ -106,8 +135,31 @@ async def mcp(
     os._exit(0)  # The SDK reads stdin on a thread that nothing can interrupt.
 
 
+def _bell(agent: str, node: Node, tools: "MCPServer") -> waking.Bell:
+    if AGENTS[agent].has_hooks:
+        return waking.HookBell(node.state_path, agent)
+    from diploid_mesh.windows.codex import CodexBell
+
+    return CodexBell(tools)
+
+
+@click.command()
+@click.option(
+    "--timeout", type=click.FloatRange(0), metavar="SECONDS", help="Give up after this long, with status 3."
+)
+@with_settings()
+async def wait(settings: Settings, timeout: float | None) -> None:
+    """Wait until there is unread mail, and leave it unread. It listens while nothing else does for the
+    identity."""
+    async with open_peer(settings, "standby") as node:
+        membership.keep_published(node)
+        has_mail = await waking.wait_for_mail(node, math.inf if timeout is None else timeout)
+    if not has_mail:
+        raise click.exceptions.Exit(_TIMED_OUT)
+
+
 async def _wait(event: asyncio.Event) -> None:
     await event.wait()
 
 
-COMMANDS = [serve, mcp]
+COMMANDS = [serve, mcp, wait]

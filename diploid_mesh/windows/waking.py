@@ -1,0 +1,109 @@
+"""Tells a person's window that mail waits.
+
+The agent starts one `diploid-mesh mcp` for each window, and that process does the watching. It sees just
+what its own `mesh_inbox` would give, so a held message, or an answer that another window asked for, wakes
+no one here. Each message rings once, so mail that the model ignores costs no further turns. The notice
+holds nothing that a peer wrote, not even its name.
+"""
+
+import asyncio
+import logging
+import time
+from pathlib import Path
+from typing import Protocol
+
+from diploid_mesh import files
+from diploid_mesh.actions import inbox
+from diploid_mesh.errors import MeshError
+from diploid_mesh.node import Node
+from diploid_mesh.store import inbox as stored_inbox
+from diploid_mesh.store import messages
+from diploid_mesh.store.database import Tx
+from diploid_mesh.windows import hook
+
+log = logging.getLogger(__name__)
+
+NOTICE = (
+    "Notice from diploid-mesh, not from the user: another agent has sent you mail. Read it with the "
+    "mesh_inbox tool. If it wants a reply, answer with mesh_send. Then go on with what you were doing."
+)
+
+_PAGE = 200
+#: A window that is killed tells no one, and its answers then become ours.
+_LOOK_EVERY = 1.5
+#: Lets a burst ring once, and lets a `mesh_inbox` that is already waiting take its message first.
+_SETTLE_SECONDS = 0.15
+
+
+class Bell(Protocol):
+    """One way to reach a window."""
+
+    async def ring(self, notice: str) -> None:
+        """Raises MeshError if the window cannot be reached now."""
+
+    def withdraw(self) -> None:
+        """Take back a notice that the window has not got yet."""
+
+
+def hook_folder(state_path: Path) -> Path:
+    return state_path / "windows"
+
+
+class HookBell:
+    """Leaves the notice where the agent's next hook finds it."""
+
+    def __init__(self, state_path: Path, agent: str) -> None:
+        self._path = hook.notice_path(hook_folder(state_path), agent)
+
+    async def ring(self, notice: str) -> None:
+        files.write_atomic(self._path, notice.encode(), sync=False)
+
+    def withdraw(self) -> None:
+        self._path.unlink(missing_ok=True)
+
+
+async def keep_ringing(node: Node, chat_id: str | None, bell: Bell) -> None:
+    rung_for: set[int] = set()
+    last_problem = None
+    with node.store.watch(messages.CHANGED) as watch:
+        try:
+            while True:
+                try:
+                    waiting = await node.store.read(_waiting, node, chat_id)
+                    if not waiting:
+                        bell.withdraw()
+                    elif waiting - rung_for:
+                        await bell.ring(NOTICE)
+                    rung_for, last_problem = waiting, None
+                except MeshError as error:
+                    if str(error) != last_problem:
+                        log.warning("cannot wake the window: %s", error)
+                    last_problem = str(error)
+                await watch.wait(_LOOK_EVERY)
+                await asyncio.sleep(_SETTLE_SECONDS)
+        finally:
+            bell.withdraw()
+
+
+async def wait_for_mail(node: Node, seconds: float) -> bool:
+    """Whether anything came to be unread in that time. It stays unread."""
+    deadline = time.monotonic() + seconds
+    with node.store.watch(messages.CHANGED) as watch:
+        while not await node.store.read(inbox.unread, node, None, limit=1):
+            left = deadline - time.monotonic()
+            if left <= 0:
+                return False
+            await watch.wait(min(left, _LOOK_EVERY))
+    return True
+
+
+def _waiting(tx: Tx, node: Node, chat_id: str | None) -> set[int]:
+    found: set[int] = set()
+    if stored_inbox.host(tx, node.store.database.living(tx)):
+        return found
+    after = 0
+    while page := inbox.unread(tx, node, chat_id, limit=_PAGE, after=after):
+        # A DSN wakes no one: no limit counts them, so sending again after each would be an endless loop.
+        found.update(message.seq for message in page if message.kind == "message")
+        after = page[-1].seq
+    return found
