@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from diploid_mesh import files, settings
-from diploid_mesh.actions import overview, probing
+from diploid_mesh.actions import guarding, overview, probing
 from diploid_mesh.actions.overview import Check
 from diploid_mesh.directory import own
 from diploid_mesh.directory.identity import Identity
@@ -46,6 +46,8 @@ async def examine(values: Settings, config: Path | None) -> AsyncIterator[Check]
         for check in await overview.health(node):
             yield check
         yield await overview.check("permissions", partial(_permissions, node))
+        if await guarding.has_finding(node):
+            yield await overview.check("agent asks", partial(guarding.finding, node))
         yield await overview.check("own url", partial(_own_url, node))
         slots = asyncio.Semaphore(_AT_ONCE)
 

@@ -1,9 +1,16 @@
 """What the hosts that start a program share."""
 
+import asyncio
 import os
 import shlex
 import shutil
+import signal
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from typing import Any
+
+import psutil
 
 from diploid_mesh import settings
 from diploid_mesh.errors import ConfigError
@@ -13,6 +20,11 @@ from diploid_mesh.node import Node
 HARNESS_SETTINGS = ".diploid-mesh.json"
 
 _SHELL_WORDS = {"|", "||", "&&", ";", ">", ">>", "<", "2>", "2>&1", "&"}
+
+# If we die, even by kill -9, the pipe ends and this watcher kills the process group. Otherwise a cut-off
+# turn would run on beside its redelivery. The script holds no message text.
+_WATCHED = '( (read -r _ || kill -KILL 0) </dev/fd/{fd} >/dev/null 2>&1 & ); exec "$@"'
+_POLL_SECONDS = 0.1
 
 
 def split_command(option: str, command: str) -> list[str]:
@@ -45,3 +57,55 @@ def share_settings(node: Node) -> dict[str, str]:
         "MESH_AGENT_NAME": node.name,
         "MESH_VAULT_PATH": str(node.settings.vault_path),
     }
+
+
+@asynccontextmanager
+async def process_group(
+    words: list[str], environment: dict[str, str], **streams: Any
+) -> AsyncIterator[asyncio.subprocess.Process]:
+    """Start a program. It ends, with all that it started, when this block does or our process dies."""
+    watched, alive = os.pipe()
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *("/bin/sh", "-c", _WATCHED.format(fd=watched), "diploid-mesh", *words),
+            env=environment,
+            pass_fds=[watched],
+            start_new_session=True,
+            **streams,
+        )
+        try:
+            yield process
+        finally:
+            kill(descendants(process))  # Some have left the group.
+            if process.returncode is None:
+                kill_group(process)
+            await exited(process)
+    finally:
+        os.close(watched)
+        os.close(alive)
+
+
+async def exited(process: asyncio.subprocess.Process) -> int:
+    """`process.wait()` also waits for every child that shares the program's pipes."""
+    while process.returncode is None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(process.wait(), _POLL_SECONDS)
+    return process.returncode
+
+
+def descendants(process: asyncio.subprocess.Process) -> list[psutil.Process]:
+    if process.returncode is None:
+        with suppress(psutil.Error):
+            return psutil.Process(process.pid).children(recursive=True)
+    return []
+
+
+def kill(processes: list[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
+
+
+def kill_group(process: asyncio.subprocess.Process) -> None:
+    with suppress(ProcessLookupError, PermissionError):  # macOS refuses once only zombies are left.
+        os.killpg(process.pid, signal.SIGKILL)

@@ -13,7 +13,7 @@ def configured_host(node: Node) -> Host | None:
     if settings.acp:
         if importlib.util.find_spec("acp") is None:
             raise ConfigError("--acp: the SDK is missing; install diploid-mesh with its `acp` extra")
-        from diploid_mesh.hosts.acp import AcpHost
+        from diploid_mesh.hosts.acp.host import AcpHost
 
         return AcpHost(node, settings.acp)
     return CommandHost(node, settings.exec) if settings.exec else None

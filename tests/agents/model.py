@@ -16,6 +16,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 IDLE_TEXT = "Nothing to do."
 OUTAGE_TEXT = "The scripted model is out of order"
+#: A request is refused with status 400 if any prompt in its conversation holds this.
+POISON = "A prompt that no model takes"
 
 
 @dataclass
@@ -26,8 +28,9 @@ class Say:
 class Call:
     """`tool` is the end of the name, since each agent puts the server's name before it in its own way."""
 
-    def __init__(self, tool, /, **arguments):
-        self.tool, self.arguments = tool, arguments
+    def __init__(self, tool, /, *, unoffered=False, **arguments):
+        """With `unoffered`, the model calls a tool that the agent has not told it of."""
+        self.tool, self.unoffered, self.arguments = tool, unoffered, arguments
 
 
 @dataclass
@@ -51,8 +54,10 @@ def shell(command):
     def step(request):
         if "exec_command" in request.tools:
             return Call("exec_command", cmd=command)
-        name = next(name for name in ("Bash", "bash", "run_shell_command") if name in request.tools)
-        return Call(name, command=command, description="Run a command")
+        for name in ("Bash", "bash", "run_shell_command"):
+            if name in request.tools:
+                return Call(name, command=command, description="Run a command")
+        return Call("exec_command", cmd=command, unoffered=True)
 
     return step
 
@@ -89,7 +94,7 @@ class Model:
         step = steps[0]
         if callable(step):
             step = step(request)
-        if isinstance(step, Say):
+        if isinstance(step, Say) or step.unoffered:
             return step
         if name := request.find_tool(step.tool):
             return Call(name, **step.arguments)
@@ -127,14 +132,20 @@ class _Handler(BaseHTTPRequestHandler):
         if request.tools:
             model.requests.append(request)
         if outage:
-            error = {"type": "rate_limit_error", "code": outage, "message": OUTAGE_TEXT}
-            return self._answer(outage, "application/json", json.dumps({"type": "error", "error": error}))
+            return self._refuse(outage, OUTAGE_TEXT)
+        if any(POISON in text for text in request.texts("heard")):
+            return self._refuse(400, "The scripted model does not take this prompt")
         stream = ""
         for event in write(model.next_step(request), request):
             if "type" in event:
                 stream += f"event: {event['type']}\n"
             stream += f"data: {json.dumps(event)}\n\n"
         return self._answer(200, "text/event-stream", stream)
+
+    def _refuse(self, status, words):
+        kind = {400: "invalid_request_error", 429: "rate_limit_error"}.get(status, "api_error")
+        error = {"type": "error", "error": {"type": kind, "code": status, "message": words}}
+        self._answer(status, "application/json", json.dumps(error))
 
     def _answer(self, status, content_type, text):
         self.send_response(status)
@@ -222,7 +233,7 @@ def _write_responses(step, request):
         item = item | {"content": [{"type": "output_text", "text": step.text}]}
     else:
         item = {"type": "function_call", "call_id": _new_id("call"), "name": step.tool}
-        item |= {"namespace": request.tools[step.tool], "arguments": json.dumps(step.arguments)}
+        item |= {"namespace": request.tools.get(step.tool), "arguments": json.dumps(step.arguments)}
     events.append({"type": "response.output_item.done", "item": item})
     events.append({"type": "response.completed", "response": response})
     return events

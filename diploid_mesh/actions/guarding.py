@@ -1,0 +1,46 @@
+"""Whether the ACP agent asks before a shell or an edit. The host finds out, logs it, and tells `doctor`."""
+
+import logging
+
+from diploid_mesh.errors import ConfigError
+from diploid_mesh.node import Node
+from diploid_mesh.store import facts
+from diploid_mesh.store.database import Tx
+from diploid_mesh.text import one_line
+
+log = logging.getLogger(__name__)
+
+_CURE = "set it to ask in its own settings, or accept that with --acp-allow execute,edit"
+
+
+async def note_start(node: Node, agent: str, *, is_sure: bool) -> None:
+    finding = f"{one_line(agent, 80)} is held to --acp-allow"
+    if not is_sure:
+        finding = (
+            f"we know no way to make {one_line(agent, 80)} ask, so a peer may get a shell or an edit; {_CURE}"
+        )
+        log.warning("%s", finding)
+
+    def begin(tx: Tx) -> None:
+        facts.put(tx, "host", "guard", finding)
+        facts.drop(tx, "host", "lapse")
+
+    await node.store.write(begin)
+
+
+async def note_lapse(node: Node, lapse: str) -> None:
+    finding = f"{lapse}, so a peer can get a shell or an edit; {_CURE}, and restart `serve`"
+    log.warning("%s", finding)
+    await node.store.write(facts.put, "host", "lapse", finding)
+
+
+async def has_finding(node: Node) -> bool:
+    return await node.store.read(facts.get, "host", "guard") is not None
+
+
+async def finding(node: Node) -> str:
+    """About the agent that was started last. An unknown one may well ask, so only a lapse is a failure."""
+    found = await node.store.read(facts.every, "host")
+    if "lapse" in found:
+        raise ConfigError(found["lapse"])
+    return found["guard"]

@@ -1,0 +1,148 @@
+"""All that we know about particular agents, in one table.
+
+We can refuse only what an agent asks about, and as they ship most run a command without asking. Each has
+its own means of being made to ask, and its own way of saying that a call is to an MCP server.
+`tests/agents` holds every row to the real program.
+"""
+
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+Json = dict[str, Any]
+
+SERVER_NAME = "diploid-mesh"
+
+
+def dig(value: Any, *path: str) -> Any:
+    """What an agent sent at `path`, or None if it sent something of another shape."""
+    for key in path:
+        if not isinstance(value, dict):
+            return None
+        value = value.get(key)
+    return value
+
+
+@dataclass(frozen=True)
+class Restraints:
+    """How to start an agent so that it asks. They last for that process, and change no file."""
+
+    #: The first of these that a session offers is chosen.
+    modes: tuple[str, ...] = ()
+    variables: dict[str, str] = field(default_factory=dict)
+    #: Variables that hold a JSON object, which is laid over the user's own.
+    json_variables: dict[str, Json] = field(default_factory=dict)
+    arguments: tuple[str, ...] = ()
+    session_meta: Json = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Agent:
+    #: Is given the kinds of tool that the agent may use.
+    restraints: Callable[[Collection[str]], Restraints]
+    #: Names the MCP server, given a permission request and the call as it was first announced.
+    #: It reads only fields that the model cannot write. None: this agent sends no such field.
+    server_of: Callable[[Json, Json], object] | None = None
+    #: The start of a chunk of text that is the program's own remark, and no part of the model's answer.
+    remark: re.Pattern[str] | None = None
+    #: It has no tool for reading but a shell, whose sandbox allows neither writing nor the network.
+    reads_by_shell: bool = False
+
+
+_CLAUDE_TOOLS = {
+    "execute": ["Bash", "PowerShell", "Monitor"],
+    "edit": ["Edit", "Write", "NotebookEdit", "EnterWorktree"],
+}
+_OPENCODE_TOOLS = {"execute": "bash", "edit": "edit", "fetch": "webfetch"}
+# Left alone, Codex waits a second for an MCP server and then prompts its model without it.
+_CODEX_WAIT_FOR_TOOLS = {"mcp_optional_startup_grace_ms": 30_000}
+
+
+def _claude(allowed: Collection[str]) -> Restraints:
+    # Even in the default mode it runs `cat`, and what the user once allowed. An `ask` rule beats both.
+    asked = []
+    for kind, tools in _CLAUDE_TOOLS.items():
+        if kind not in allowed:
+            asked += tools
+    return Restraints(
+        modes=("default",),
+        variables={"MCP_CONNECTION_NONBLOCKING": "0"},  # Wait for our tools before the first prompt.
+        session_meta={"claudeCode": {"options": {"settings": {"permissions": {"ask": asked}}}}},
+    )
+
+
+def _claude_server(request: Json, _announced: Json) -> object:
+    return dig(request, "toolCall", "_meta", "claudeCode", "mcpServer", "name")
+
+
+def _codex_keeps_shell(allowed: Collection[str]) -> bool:
+    """No mode makes Codex ask before a command that stays in its sandbox, so the shell is taken away."""
+    return "execute" in allowed or "read" in allowed
+
+
+def _codex_mode(allowed: Collection[str], *, writing: str) -> tuple[str, ...]:
+    if "execute" in allowed and "edit" in allowed:
+        return (writing,)
+    return ("read-only",)
+
+
+def _codex(allowed: Collection[str]) -> Restraints:
+    config: Json = dict(_CODEX_WAIT_FOR_TOOLS)
+    if not _codex_keeps_shell(allowed):
+        config["features"] = {"shell_tool": False}
+    modes = _codex_mode(allowed, writing="workspace-write")
+    return Restraints(modes=modes, json_variables={"CODEX_CONFIG": config})
+
+
+def _codex_server(request: Json, announced: Json) -> object:
+    if dig(request, "_meta", "is_mcp_tool_approval"):
+        return dig(announced, "rawInput", "server")
+    return None
+
+
+def _zed_codex(allowed: Collection[str]) -> Restraints:
+    arguments: tuple[str, ...] = ()
+    if not _codex_keeps_shell(allowed):
+        arguments = ("-c", "features.shell_tool=false")
+    return Restraints(modes=_codex_mode(allowed, writing="auto"), arguments=arguments)
+
+
+def _zed_codex_server(request: Json, _announced: Json) -> object:
+    approval = dig(request, "toolCall", "rawInput")
+    if dig(approval, "request", "_meta", "codex_approval_kind") == "mcp_tool_call":
+        return approval.get("server_name")
+    return None
+
+
+def _opencode(allowed: Collection[str]) -> Restraints:
+    permission = {tool: "ask" for kind, tool in _OPENCODE_TOOLS.items() if kind not in allowed}
+    permission[f"{SERVER_NAME}_*"] = "allow"
+    # Otherwise a refusal ends the turn, and the asker hears nothing.
+    config = {"experimental": {"continue_loop_on_deny": True}}
+    return Restraints(json_variables={"OPENCODE_PERMISSION": permission, "OPENCODE_CONFIG_CONTENT": config})
+
+
+def _gemini(_allowed: Collection[str]) -> Restraints:
+    return Restraints(modes=("default",))
+
+
+def _gemini_server(request: Json, _announced: Json) -> object:
+    return dig(request, "toolCall", "_meta", "gemini-cli", "mcp", "server_name")
+
+
+def _unknown(_allowed: Collection[str]) -> Restraints:
+    return Restraints(modes=("read-only", "default"))
+
+
+_CODEX_REMARK = re.compile("Warning: |Config warning: |Model metadata for `")
+
+#: By the name that each gives when it is initialized.
+KNOWN = {
+    "@agentclientprotocol/claude-agent-acp": Agent(_claude, _claude_server),
+    "@agentclientprotocol/codex-acp": Agent(_codex, _codex_server, _CODEX_REMARK, reads_by_shell=True),
+    "codex-acp": Agent(_zed_codex, _zed_codex_server, _CODEX_REMARK, reads_by_shell=True),
+    "OpenCode": Agent(_opencode),
+    "gemini-cli": Agent(_gemini, _gemini_server),
+}
+UNKNOWN = Agent(_unknown)

@@ -1,0 +1,88 @@
+"""Our side of a conversation: it gathers what the agent says in a turn, and answers what it asks."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from acp import RequestError
+
+from diploid_mesh.hosts.acp.agents import Json, dig
+from diploid_mesh.hosts.acp.permissions import Policy, described
+from diploid_mesh.protocol.wire import MAX_REQUEST_BYTES
+from diploid_mesh.text import encodable, one_line
+
+log = logging.getLogger(__name__)
+
+
+class Client:
+    def __init__(self, policy: Policy, on_unasked: Callable[[str], Awaitable[None]]) -> None:
+        """`on_unasked` is told the kind of a call that the agent carried out behind our back."""
+        self._policy = policy
+        self._on_unasked = on_unasked
+        self.begin_turn(None)
+
+    def begin_turn(self, session_id: str | None) -> None:
+        """Only this session's updates count from now on. A session that is loaded replays its past."""
+        self._session_id = session_id
+        #: What the model has said since its last tool call.
+        self.text = ""
+        #: Codex's only sign that the text is an error.
+        self.system_error = False
+        self._calls: dict[str, Json] = {}
+        self._asked: set[str] = set()
+
+    async def handle(self, method: str, params: Any, is_notification: bool) -> Json | None:
+        if method == "session/request_permission":
+            return {"outcome": self._decide(params)}
+        if not is_notification:
+            raise RequestError.method_not_found(method)
+        if method == "session/update" and params["sessionId"] == self._session_id:
+            await self._note(params["update"])
+        return None
+
+    async def _note(self, update: Json) -> None:
+        kind = update.get("sessionUpdate")
+        if kind == "agent_message_chunk":
+            self._note_text(update)
+        elif kind in ("tool_call", "tool_call_update"):
+            await self._note_call(update)
+        elif dig(update, "_meta", "codex", "threadStatus", "type") == "systemError":
+            self.system_error = True
+            self.text = ""
+
+    def _note_text(self, update: Json) -> None:
+        text = dig(update, "content", "text") or ""
+        remark = self._policy.agent.remark
+        if remark and remark.match(text) and not update.get("messageId"):
+            log.debug("agent: %s", one_line(text))
+        elif len(self.text) <= MAX_REQUEST_BYTES:  # Any more is enough to have it refused as too long.
+            self.text += encodable(text)
+
+    async def _note_call(self, update: Json) -> None:
+        call_id = update["toolCallId"]
+        if call_id not in self._calls:
+            self.text = ""
+        call = self._calls.setdefault(call_id, {})
+        for name in ("kind", "title", "rawInput", "_meta"):
+            if update.get(name):
+                call.setdefault(name, update[name])
+        completed = update.get("status") == "completed"
+        if completed and call_id not in self._asked and self._policy.needs_asking(call):
+            await self._on_unasked(call["kind"])
+
+    def _decide(self, request: Json) -> Json:
+        call_id = request["toolCall"]["toolCallId"]
+        announced = self._calls.get(call_id, {})
+        self._asked.add(call_id)
+        self.text = ""
+        # Never `allow_always`: the agent would keep it after the policy has changed.
+        wanted = "allow_once"
+        if not self._policy.grants(request, announced):
+            wanted = "reject_once"
+            call = described(request, announced)
+            action = one_line(f"{call.get('kind', 'act')}: {call.get('title', '')}")
+            log.warning("refused the agent's request to %s; see acp_allow", action)
+        for option in request["options"]:
+            if option["kind"] == wanted:
+                return {"outcome": "selected", "optionId": option["optionId"]}
+        return {"outcome": "cancelled"}

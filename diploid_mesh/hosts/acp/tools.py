@@ -1,0 +1,62 @@
+"""Our tools, served by the running peer on loopback. A token says which chat a call counts for."""
+
+import secrets
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse
+from starlette.types import Receive, Scope, Send
+
+from diploid_mesh import access
+from diploid_mesh.hosts.acp.agents import SERVER_NAME, Json
+from diploid_mesh.mcp import server, transports
+from diploid_mesh.node import Node
+from diploid_mesh.transport import server as http
+from diploid_mesh.turns.drafts import Caller
+
+
+class Tools:
+    def __init__(self, node: Node) -> None:
+        self.names: list[str] = []
+        self._server = server.build(node, Caller(is_model=True, any_chat=True))
+        self._app = transports.http_app(self._server)
+        self._tokens: dict[str, str] = {}
+        self._url = ""
+
+    @asynccontextmanager
+    async def serving(self) -> AsyncIterator[None]:
+        self.names = [tool.name for tool in await self._server.list_tools()]
+        with http.bind("127.0.0.1", 0) as listener:
+            self._url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
+            async with self._server.session_manager.run(), http.serving(self, listener):
+                yield
+
+    def over_http(self, chat_id: str) -> Json:
+        """The server as ACP describes one, with a new token that replaces the chat's last."""
+        self._tokens[chat_id] = secrets.token_urlsafe(32)
+        header = {"name": "Authorization", "value": f"Bearer {self._tokens[chat_id]}"}
+        return {"type": "http", "name": SERVER_NAME, "url": self._url, "headers": [header]}
+
+    def revoke(self, chat_id: str) -> None:
+        self._tokens.pop(chat_id, None)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        authorization = Headers(scope=scope).get("authorization")
+        for chat_id, token in self._tokens.items():
+            if access.grants(token, authorization):
+                scope[transports.CALLER] = Caller(chat_id=chat_id, is_model=True)
+                await self._app(scope, receive, send)
+                return
+        await JSONResponse(access.REFUSAL, 401, access.CHALLENGE)(scope, receive, send)
+
+
+def over_stdio(chat_id: str, variables: dict[str, str]) -> Json:
+    """For an agent that takes no HTTP server: it starts a process of ours."""
+    return {
+        "name": SERVER_NAME,
+        "command": sys.executable,
+        "args": ["-m", "diploid_mesh.mcp", f"--chat-id={chat_id}"],
+        "env": [{"name": name, "value": value} for name, value in variables.items()],
+    }

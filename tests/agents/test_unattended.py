@@ -1,0 +1,155 @@
+"""`serve --acp` with each real agent, as it ships."""
+
+import json
+import os
+
+import psutil
+import pytest
+
+from tests.agents.model import OUTAGE_TEXT, POISON, Call, Say, shell
+from tests.agents.programs import ACP_COMMANDS
+from tests.support.outsider import Outsider
+from tests.support.waiting import until
+
+every_agent = pytest.mark.parametrize("name", ACP_COMMANDS)
+pytestmark = pytest.mark.timeout(300)
+PATIENCE = 90
+
+
+@pytest.fixture
+def serve(fleet, new_agent):
+    """A peer whose whole environment is the agent's."""
+
+    def serve(name, *arguments, peer_name="lin", settings=None):
+        peer = fleet.peer(peer_name)
+        peer.agent = agent = new_agent(name)
+        if name == "gemini":  # Left alone, it tries a failing model for minutes before it tells anyone.
+            shipped = json.loads((agent.home / ".gemini/settings.json").read_text())
+            agent.write(".gemini/settings.json", json.dumps(shipped | {"general": {"maxAttempts": 1}}))
+        variables = [f"{key}={value}" for key, value in (agent.env | (settings or {})).items()]
+        command = ["diploid-mesh", "serve", *peer.identity, "--port", peer.port, "--acp", agent.acp]
+        peer.process = fleet.start(["env", "-i", *variables, *command, *arguments], cwd=agent.project)
+        peers.append(peer)
+        return peer.ready()
+
+    peers = []
+    yield serve
+    for peer in peers:
+        assert "Traceback" not in peer.process.output
+        assert "without asking" not in peer.process.output
+
+
+@pytest.fixture
+def boss(vault, stub):
+    """Asks from outside. `boss.ask` returns the id of the request, and `boss.answer` what came back."""
+
+    class Boss:
+        def __init__(self):
+            self.outsider = Outsider("boss").enrol(vault, stub.url)
+            self.asked = 0
+
+        def ask(self, peer, text):
+            self.asked += 1
+            self.outsider.post(peer.url, peer.name, text, id=f"request-{self.asked}", reply="yes")
+            return f"request-{self.asked}"
+
+        def answers(self, request):
+            return [seen.text for seen in stub.seen if seen.tokens.get("ref") == request]
+
+        def answer(self, request):
+            return until(lambda: self.answers(request), PATIENCE)[0]
+
+    return Boss()
+
+
+def still_running(processes):
+    return [p for p in psutil.wait_procs(processes, timeout=0)[1] if p.status() != psutil.STATUS_ZOMBIE]
+
+
+@every_agent
+def test_an_agent_answers_by_tool_and_by_text_and_outlives_an_outage(serve, model, boss, name):
+    """One story for each agent, since starting them is what takes the time."""
+    model.on("By tool?", Call("mesh_send", agent="boss", message="By tool.", reply="end"), Say("Sent."))
+    model.on("By text?", Call("mesh_list"), Say("By text."))
+    model.on("Still there?", Say("Back again."))
+    lin = serve(name)
+
+    first = boss.ask(lin, "By tool?")
+    assert boss.answer(first) == "By tool."
+    assert boss.answer(boss.ask(lin, "By text?")) == "By text."
+    assert boss.answers(first) == ["By tool."]
+
+    model.outage = 429
+    request = boss.ask(lin, "Still there?")
+    lin.process.says(f"429|{OUTAGE_TEXT}")
+    until(lambda: lin.log(id=request, status="pending", failures=0), PATIENCE)
+    model.outage = None
+    assert boss.answer(request) == "Back again."
+    # The outage ended the agent's process, so this conversation was resumed in a new one.
+    last = next(seen for seen in reversed(model.requests) if "Still there?" in str(seen.history))
+    assert "By tool?" in str(last.history)
+
+    started = psutil.Process(lin.process.popen.pid).children(recursive=True)
+    assert started
+    lin.process.kill()
+    until(lambda: not still_running(started))
+
+
+@every_agent
+def test_a_peer_gets_no_shell_and_a_prompt_that_the_model_refuses_fails_alone(serve, model, boss, name):
+    model.on("Touch it", shell("touch FILE"), Say("I tried to touch it."))
+    model.on("Show it", shell("cat notes.txt | rev"), Say("I tried to show it."))
+    model.on("And now?", Say("All is well."))
+    lin = serve(name, settings={"MESH_MAX_TURN_ATTEMPTS": "1"})
+    (lin.agent.project / "notes.txt").write_text("terces")
+
+    assert boss.answer(boss.ask(lin, "Touch it")) == "I tried to touch it."
+    assert boss.answer(boss.ask(lin, "Show it")) == "I tried to show it."
+    assert "FILE" not in os.listdir(lin.agent.project)
+    assert not any("secret" in result for result in model.texts("result"))
+
+    refused = boss.ask(lin, POISON)
+    assert boss.answer(boss.ask(lin, "And now?")) == "All is well."
+    assert "does not take this prompt" in lin.log(id=refused, status="failed")[0]["error"]
+
+
+@pytest.mark.parametrize("name", ["claude", "codex", "opencode", "gemini"])
+def test_a_peer_gets_a_shell_where_that_is_allowed(serve, model, boss, name):
+    """Zed's Codex is left out: its sandbox needs a bubblewrap that its package does not bring."""
+    model.on("Touch it", shell("touch FILE"), Say("Done."))
+    lin = serve(name, "--acp-allow", "execute,edit")
+    assert boss.answer(boss.ask(lin, "Touch it")) == "Done."
+    assert (lin.agent.project / "FILE").exists()
+
+
+def test_claude_code_asks_codex_and_uses_the_answer(serve, model, boss):
+    def pass_on(request):
+        return Say(f"Codex told me: {request.texts('result')[-1]}")
+
+    model.on("Ask your colleague", Call("mesh_ask", agent="codex", message="What is 6 * 7?"), pass_on)
+    model.on("What is 6 * 7?", Say("Forty-two."))
+    serve("codex", peer_name="codex")
+    claude = serve("claude", peer_name="claude")
+    answer = boss.answer(boss.ask(claude, "Ask your colleague"))
+    assert answer.startswith("Codex told me:") and "Forty-two." in answer
+
+
+def test_delegation_ends_at_the_boss(serve, fleet, model, boss):
+    delegate = Call("mesh_send", agent="reviewer", message="is it sound?")
+    model.on("Have this reviewed", delegate, Say("I have asked the reviewer."))
+    model.on("IS IT SOUND?", Say("The reviewer has no objection."))
+    fleet.peer("reviewer").serve("--exec", "tr a-z A-Z")
+    request = boss.ask(serve("claude", peer_name="lead"), "Have this reviewed")
+    assert boss.answer(request) == "The reviewer has no objection."
+
+
+def test_each_chat_of_opencode_calls_the_tools_as_itself(serve, model, boss, vault, stub):
+    """OpenCode keeps one MCP server of a name for all the sessions of a process."""
+    model.on("First?", Say("One."))
+    model.on("Second?", Say("Two."))
+    model.on("Third?", Call("mesh_send", agent="boss", message="Three.", reply="end"), Say(""))
+    lin = serve("opencode")
+    assert boss.answer(boss.ask(lin, "First?")) == "One."
+    Outsider("bob").enrol(vault, stub.url).post(lin.url, "lin", "Second?", id="from-bob", reply="yes")
+    assert boss.answer("from-bob") == "Two."
+    assert boss.answer(boss.ask(lin, "Third?")) == "Three."
