@@ -16,7 +16,8 @@ _FILLER = {"", "-", "null", "none", "nil", "undefined", "n/a", "not applicable",
 _WRAPPING = " \t\r\n\"'`<>()[]{}"
 
 # A prompt gives the turn token, and models pass it to tools that have no use for it.
-_HARMLESS = {"turn"}
+# Gemini CLI adds `wait_for_previous` to every tool's schema for its own use, and passes it on.
+_HARMLESS = {"turn", "wait_for_previous"}
 
 # Words that models put for one another, and that spelling does not connect.
 _SYNONYMS = (

@@ -101,6 +101,7 @@ async def test_every_tool_refuses_a_misspelt_argument_with_the_nearest(nodes, li
             for name in tool.input_schema["properties"]:
                 said = await use(connected, tool.name, **{name + name[-1]: "x"})
                 assert f"`{name + name[-1]}`; did you mean `{name}`?" in said
+        assert (await use(connected, "mesh_list", turn="t", wait_for_previous=True))["name"] == "ada"
         assert "did you mean `agent`?" in await use(connected, "mesh_send", to="lin", message="hi")
         assert "`reply`: Input should be" in await use(
             connected, "mesh_send", agent="lin", message="hi", reply=False
