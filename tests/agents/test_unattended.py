@@ -81,8 +81,7 @@ def test_an_agent_answers_by_tool_and_by_text_and_outlives_an_outage(serve, mode
 
     model.outage = 429
     request = boss.ask(lin, "Still there?")
-    lin.process.says(f"429|{OUTAGE_TEXT}")
-    until(lambda: lin.log(id=request, status="pending", failures=0), PATIENCE)
+    lin.process.says(f"the agent is down.*(429|{OUTAGE_TEXT})")
     model.outage = None
     assert boss.answer(request) == "Back again."
     # The outage ended the agent's process, so this conversation was resumed in a new one.

@@ -1,35 +1,73 @@
+import asyncio
+import json
+import logging
+from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
+import psutil
 import pytest
+from acp import RequestError
 
-from diploid_mesh.hosts import acp as acp_host
-from diploid_mesh.hosts.acp_permissions import allows
+from diploid_mesh.actions import doctor
+from diploid_mesh.errors import ConfigError
+from diploid_mesh.hosts.acp import agents, failures, host, process, session
+from diploid_mesh.hosts.acp.permissions import Policy
 from diploid_mesh.hosts.choice import configured_host
-from diploid_mesh.mcp import server
-from diploid_mesh.memory import receiving
-from diploid_mesh.turns.drafts import Caller
-from tests.support.harness import acp, script
+from tests.support.harness import acp, script, send
 from tests.support.nodes import stored
-from tests.support.outsider import Outsider
+from tests.support.outsider import Outsider, http
 from tests.support.waiting import eventually
+
+OVER_HTTP = {"mcpCapabilities": {"http": True}, "sessionCapabilities": {"resume": {}}}
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+async def received(node):
+    return [message for message in await stored(node) if message.direction == "in"]
+
+
+async def sent(node):
+    return [(message.peer, message.body) for message in await stored(node) if message.direction == "out"]
 
 
 @pytest.fixture
-def run(nodes, vault, tmp_path):
+def hosted(nodes, vault, tmp_path, stub):
+    """A running peer. `tell` gives it a message, and `settle` waits until every turn is done."""
+    senders = {name: Outsider(name).enrol(vault, stub.url) for name in ("lin", "bob")}
+
+    @asynccontextmanager
+    async def hosted(capabilities=None, **settings):
+        peer = SimpleNamespace(record=tmp_path / "record")
+        peer.node = node = await nodes.open("ada", **{"acp": acp(peer, capabilities)[1]} | settings)
+
+        async def is_over():
+            return all(message.status == "done" for message in await received(node))
+
+        peer.tell = lambda sender, text, **tokens: senders[sender].tell(node, text, **tokens)
+        peer.settle = lambda: eventually(is_over)
+        async with node.hosting(configured_host(node)):
+            yield peer
+        await nodes.close(node)
+
+    return hosted
+
+
+@pytest.fixture
+def run(hosted):
     """Start the peer, give it (sender, text) messages, and stop it. Returns the agent's record."""
 
     async def run(*messages, capabilities=None, **settings):
-        peer = SimpleNamespace(record=tmp_path / "record")
-        node = await nodes.open("ada", acp=acp(peer, capabilities)[1], **settings)
-        async with node.hosting(configured_host(node)):
+        async with hosted(capabilities, **settings) as peer:
             for sender, text in messages:
-                await Outsider(sender).enrol(vault).tell(node, text)
-            await eventually(lambda: over(node))
-        await nodes.close(node)
+                await peer.tell(sender, text)
+            await peer.settle()
         return peer.agent
-
-    async def over(node):
-        return all(message.status == "done" for message in await stored(node))
 
     return run
 
@@ -47,13 +85,14 @@ async def test_each_chat_has_a_session_that_a_restart_resumes_if_the_agent_can(r
     assert (session["four"] == session["one"]) == (method != "session/new")
 
 
-@pytest.mark.parametrize(("fault", "processes"), [("die", 2), ("hang", 2), ("error", 1)])
-async def test_a_turn_runs_again_after_a_fault(run, monkeypatch, fault, processes):
-    monkeypatch.setattr(acp_host, "_CANCEL_SECONDS", 0.2)
-    agent = await run(("lin", script({"fault": fault})), turn_timeout=3 if fault == "hang" else 60)
+@pytest.mark.parametrize("fault", ["die", "hang", "error"])
+async def test_a_turn_runs_again_in_a_new_process_after_a_fault(run, monkeypatch, fault):
+    monkeypatch.setattr(session, "_CANCEL_SECONDS", 0.2)
+    agent = await run(("lin", script({"fault": fault})), turn_timeout=5 if fault == "hang" else 60)
     prompts = agent.events("prompt")
     assert ["This is a redelivery" in event["prompt"] for event in prompts] == [False, True]
-    assert len({event["pid"] for event in prompts}) == processes
+    assert len({event["pid"] for event in prompts}) == 2
+    assert len({event["session"] for event in prompts}) == 1
 
 
 async def test_permissions_are_refused_unless_the_policy_allows_them(run):
@@ -84,13 +123,141 @@ async def test_permissions_are_refused_unless_the_policy_allows_them(run):
         (None, None, None, False),
     ],
 )
-def test_only_our_own_tools_are_excepted(kind, title, raw_input, allowed):
-    assert allows([], kind=kind, title=title, raw_input=raw_input) is allowed
+def test_an_unknown_agent_is_granted_only_our_own_tools(kind, title, raw_input, allowed):
+    policy = Policy(agents.UNKNOWN, [], ["mesh_ask", "mesh_send"])
+    assert policy.grants({"toolCall": {"kind": kind, "title": title, "rawInput": raw_input}}, {}) is allowed
 
 
-async def test_every_tool_of_ours_is_excepted(nodes):
-    node = await nodes.open("ada", memory={"enabled": True})
-    await receiving.plug_in(node)
-    names = [tool.name for tool in await server.build(node, Caller()).list_tools()]
-    assert len(names) == 18
-    assert [name for name in names if not allows([], kind="other", title=name, raw_input=None)] == []
+@pytest.mark.parametrize("name", agents.KNOWN)
+def test_a_model_cannot_pass_a_command_off_as_our_tool(name):
+    words = {"server": "diploid-mesh", "server_name": "diploid-mesh", "tool": "mesh_send"}
+    call = {"kind": "execute", "title": "mcp__diploid-mesh__mesh_send", "rawInput": words}
+    assert not Policy(agents.KNOWN[name], [], ["mesh_send"]).grants({"toolCall": call}, call)
+
+
+async def test_a_token_is_one_chats_and_lasts_as_long_as_its_session(hosted, tmp_path, monkeypatch):
+    gate = tmp_path / "gate"
+    async with hosted(OVER_HTTP) as peer:
+        # Both turns run at once, and neither call names its turn.
+        for sender, other, hops in (("lin", "bob", 2), ("bob", "lin", 5)):
+            await peer.tell(sender, script({"wait": str(gate)}, send(other, "hello")), extra={"hops": hops})
+        await eventually(lambda: len(peer.agent.events("prompt")) == 2)
+        gate.touch()
+        await peer.settle()
+        hops = {m.peer: m.hops for m in await stored(peer.node) if m.direction == "out"}
+        assert hops == {"bob": 3, "lin": 6}
+
+        (server,) = peer.agent.events("session/new")[0]["servers"]
+        token = server["headers"][0]["value"]
+
+        async def status(authorization):
+            headers = {"Authorization": authorization, "Accept": "application/json, text/event-stream"}
+            ping = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
+            return (await asyncio.to_thread(http.post, server["url"], json=ping, headers=headers)).status_code
+
+        assert [await status(token), await status("Bearer wrong"), await status("")] == [200, 401, 401]
+        monkeypatch.setattr(host, "IDLE_SECONDS", 0)
+        await eventually(lambda: all(is_gone(event["pid"]) for event in peer.agent.events("prompt")))
+        assert await status(token) == 401
+
+
+@pytest.mark.parametrize("limit", ["IDLE_SECONDS", "MAX_IDLE_SESSIONS"])
+async def test_an_idle_session_is_closed_and_then_resumed(hosted, monkeypatch, limit):
+    monkeypatch.setattr(host, limit, 0)
+    async with hosted() as peer:
+        await peer.tell("lin", "one")
+        await peer.settle()
+        (first,) = peer.agent.events("prompt")
+        await eventually(lambda: is_gone(first["pid"]))
+        await peer.tell("lin", "two")
+        await peer.settle()
+    assert peer.agent.events("prompt")[1]["session"] == first["session"]
+
+
+async def test_no_child_outlives_its_agent(hosted):
+    sleep = {"spawn": ["sleep", "600"]}
+    async with hosted() as peer:
+        await peer.tell("lin", script(sleep, {"fault": "die"}))
+        await peer.tell("lin", script(sleep | {"detached": True}))
+        await peer.settle()
+        of_the_dead, *of_the_living = [event["child"] for event in peer.agent.events("spawned")]
+        assert is_gone(of_the_dead)
+        assert [is_gone(pid) for pid in of_the_living] == [False, False]
+    await eventually(lambda: all(map(is_gone, of_the_living)))
+
+
+@pytest.mark.parametrize(("setting", "answers"), [(True, [("lin", "It is 42.")]), (False, [])])
+async def test_the_text_after_the_last_tool_call_is_the_answer(hosted, setting, answers):
+    def chunk(text):
+        return {"update": {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}}
+
+    call = {"update": {"sessionUpdate": "tool_call", "toolCallId": "1", "kind": "read"}}
+    steps = script(chunk("Let me look."), call, chunk("It is"), {"say": " 42.\n"})
+    async with hosted(acp_text_answers=setting) as peer:
+        await peer.tell("lin", steps, reply="yes")
+        await peer.settle()
+        assert await sent(peer.node) == answers
+
+
+async def test_an_outage_uses_up_no_attempt(run):
+    outage = {"fault": "error", "times": 2, "error": {"code": 429, "message": "Slow down"}}
+    agent = await run(("lin", script(outage)), max_turn_attempts=1)
+    assert len(agent.events("prompt")) == 3
+
+
+async def test_an_agent_that_cannot_start_is_quoted_and_its_mail_waits(hosted):
+    async with hosted(acp="sh -c 'echo Please log in >&2; exit 1'", max_turn_attempts=1) as peer:
+        await peer.tell("lin", "one")
+
+        async def waiting():
+            return [m for m in await received(peer.node) if m.status == "pending" and m.attempts > 1]
+
+        (message,) = await eventually(waiting)
+    assert message.error == "the agent cannot start: the agent exited with status 1: Please log in"
+
+
+@pytest.mark.parametrize(
+    ("code", "message", "data", "fault"),
+    [
+        (-32000, "Authentication required", None, "agent"),
+        (-32603, "Internal error: API Error: Request rejected (429)", {"errorKind": "rate_limit"}, "agent"),
+        (-32603, "Internal error", {"message": "unexpected status 503"}, "agent"),
+        (500, "Something broke", None, "agent"),
+        (-32603, "Internal error: Try later", {"errorName": "APIError"}, "unclear"),
+        (-32603, "Internal error: API Error: 400 prompt is too long: 500 tokens over", None, "unclear"),
+        (-32602, "Invalid params", None, "message"),
+    ],
+)
+def test_whose_fault_an_error_is(code, message, data, fault):
+    assert failures.from_error(RequestError(code, message, data), "").fault == fault
+
+
+async def test_an_agent_that_we_cannot_make_ask_is_reported(hosted, caplog):
+    async def finding(node):
+        (check,) = [c async for c in doctor.examine(node.settings, None) if c.name == "agent asks"]
+        return check
+
+    unasked = {"sessionUpdate": "tool_call", "toolCallId": "1", "kind": "execute", "status": "completed"}
+    caplog.set_level(logging.WARNING)
+    async with hosted() as peer:
+        await eventually(lambda: "we know no way to make scripted ask" in caplog.text)
+        await peer.tell("lin", "one")
+        await peer.settle()
+        assert "--acp-allow execute,edit" in (await finding(peer.node)).detail
+        await peer.tell("lin", script({"update": unasked}))
+        await peer.settle()
+        check = await finding(peer.node)
+    assert not check.ok and "without asking" in check.detail and "its own settings" in check.cure
+
+
+def test_restraints_are_laid_over_the_users_own_variables(monkeypatch):
+    restraints = agents.KNOWN["OpenCode"].restraints(["edit", "fetch"])
+    monkeypatch.setenv("OPENCODE_PERMISSION", '{"bash": "allow", "*": "allow", "edit": "deny"}')
+    monkeypatch.setenv("no_proxy", "example.test")
+    variables = process.environment(restraints, {})
+    rules = list(json.loads(variables["OPENCODE_PERMISSION"]).items())
+    assert rules == [("*", "allow"), ("edit", "deny"), ("bash", "ask"), ("diploid-mesh_*", "allow")]
+    assert variables["NO_PROXY"] == "example.test,127.0.0.1"
+    monkeypatch.setenv("OPENCODE_PERMISSION", "{bash}")
+    with pytest.raises(ConfigError, match="OPENCODE_PERMISSION is not plain JSON"):
+        process.environment(restraints, {})

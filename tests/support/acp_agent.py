@@ -6,7 +6,10 @@ It appends what it sees and does to RECORD. To `ping` it sends `pong`. To `run:`
     {"run": [PROGRAM, ...]}        run a command, as with a shell tool
     {"wait": PATH}                 wait until PATH exists
     {"fault": KIND, "times": N}    `die`, `error` or `hang`, the first N times that it meets this script
+    {"fault": "error", "error": E} the same, with this JSON-RPC error
     {"permission": TOOL_CALL}      ask the client
+    {"update": UPDATE}             send this session update
+    {"spawn": [PROGRAM, ...]}      leave a child running; with "detached", in a process group of its own
     {"say": TEXT}                  its reply; `ok` by default
 """
 
@@ -19,6 +22,7 @@ import subprocess
 import sys
 import threading
 import time
+import urllib.request
 import uuid
 from pathlib import Path
 
@@ -71,6 +75,17 @@ def tool_server(session):
     return tools[key].stdin
 
 
+def call_tool(session, params):
+    (spec,) = servers.get(session) or [{}]
+    if "url" not in spec:
+        return request(tool_server(session), "tools/call", params)
+    headers = {header["name"]: header["value"] for header in spec["headers"]}
+    headers |= {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
+    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}).encode()
+    with urllib.request.urlopen(urllib.request.Request(spec["url"], body, headers)) as answer:
+        return json.loads(re.search(r"^(?:data: )?(\{.*)", answer.read().decode(), re.MULTILINE)[1])
+
+
 def run(session, prompt):
     quoted = re.search(r"<peer-(\w+)>\n((?:(?!</peer-\1>).)*)\n</peer-\1>\s*\Z", prompt, re.DOTALL)
     text = quoted[2] if quoted else prompt.rpartition("\n")[2]
@@ -86,9 +101,7 @@ def run(session, prompt):
             arguments = {
                 k: values.get(v, v) if isinstance(v, str) else v for k, v in step.items() if k != "tool"
             }
-            result = request(
-                tool_server(session), "tools/call", {"name": step["tool"], "arguments": arguments}
-            )
+            result = call_tool(session, {"name": step["tool"], "arguments": arguments})
             data = result["result"].get("structuredContent") or {
                 "refused": result["result"]["content"][0]["text"]
             }
@@ -97,6 +110,13 @@ def run(session, prompt):
         elif "run" in step:
             record(
                 "tool", result={"said": subprocess.run(step["run"], capture_output=True, text=True).stderr}
+            )
+        elif "spawn" in step:
+            child = subprocess.Popen(step["spawn"], start_new_session=step.get("detached", False))
+            record("spawned", child=child.pid)
+        elif "update" in step:
+            write(
+                sys.stdout, method="session/update", params={"sessionId": session, "update": step["update"]}
             )
         elif "wait" in step:
             while not Path(step["wait"]).exists():
@@ -120,7 +140,7 @@ def run(session, prompt):
                     os._exit(1)
                 if step["fault"] == "hang":
                     threading.Event().wait()
-                return {"error": {"code": -32602, "message": "scripted error"}}
+                return {"error": step.get("error", {"code": -32602, "message": "scripted error"})}
         reply = step.get("say", reply)
     if reply:
         update = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": reply}}
@@ -137,7 +157,7 @@ def handle(id, method, params):
     elif method in ("session/new", "session/resume", "session/load"):
         session = params.get("sessionId") or uuid.uuid4().hex
         servers[session] = params.get("mcpServers")
-        record(method, session=session)
+        record(method, session=session, servers=servers[session])
         outcome = {"result": {"sessionId": session}}
     elif method == "session/prompt" and params["sessionId"] not in servers:
         outcome = {"error": {"code": -32002, "message": "Session not found"}}

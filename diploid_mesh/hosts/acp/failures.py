@@ -1,10 +1,12 @@
 """Tells "the agent is down" from "this message breaks it", by what the agent said.
 
-Agents agree on no code for an outage. Some name the cause, in a code or in words. Some say only that their
-model failed, as they would for a prompt that it refuses, and then the host must try a harmless prompt.
+Agents agree on no code for an outage. Most name the cause, in a code or in words. OpenCode passes on the
+model's words without their status, so a 429 can read like a prompt that the model refuses. Where the fault
+is unclear, the host tries a harmless prompt.
 """
 
 import re
+from typing import Literal
 
 from acp import RequestError
 
@@ -12,6 +14,7 @@ from diploid_mesh.hosts.acp.agents import dig
 from diploid_mesh.text import one_line
 
 _AUTHENTICATION_REQUIRED = -32000
+_INVALID_PARAMS = -32602
 _OUTAGE_STATUS = r"(?:40[1238]|429|5\d\d)\b"
 _OUTAGE = re.compile(
     rf"(?:status|code|error|http)\W{{1,4}}{_OUTAGE_STATUS}"
@@ -23,13 +26,15 @@ _OUTAGE = re.compile(
 )
 
 
+Fault = Literal["agent", "message", "unclear"]
+
+
 class PromptError(Exception):
     """A prompt ended in an error. The message is the agent's own words."""
 
-    def __init__(self, words: str, *, is_outage: bool, model_failed: bool) -> None:
+    def __init__(self, words: str, fault: Fault) -> None:
         super().__init__(one_line(words))
-        self.is_outage = is_outage
-        self.model_failed = model_failed
+        self.fault = fault
 
 
 def words_of(error: RequestError) -> str:
@@ -44,16 +49,20 @@ def words_of(error: RequestError) -> str:
 
 def from_error(error: RequestError, last_text: str) -> PromptError:
     words = words_of(error)
-    # The text may be the model's, so it is quoted but not judged.
-    is_outage = bool(_OUTAGE.search(f"code {error.code} {words} {error.data}"))
     if error.code == _AUTHENTICATION_REQUIRED:
-        is_outage = True
-        words = f"{words} {last_text}"
-    # OpenCode passes on the model's words without their status.
-    model_failed = dig(error.data, "errorName") == "APIError"
-    return PromptError(words, is_outage=is_outage, model_failed=model_failed)
+        return PromptError(f"{words} {last_text}", "agent")  # Claude Code gives the cause as text.
+    if error.code == _INVALID_PARAMS:
+        return PromptError(words, "message")
+    # Gemini CLI gives the model's HTTP status as the code.
+    return PromptError(words, _fault(f"code {error.code} {words} {error.data}"))
 
 
 def from_text(words: str) -> PromptError:
     """Codex ends such a prompt as if it had succeeded, with the error as its text."""
-    return PromptError(words, is_outage=bool(_OUTAGE.search(words)), model_failed=True)
+    return PromptError(words, _fault(words))
+
+
+def _fault(words: str) -> Fault:
+    if _OUTAGE.search(words):
+        return "agent"
+    return "unclear"

@@ -70,7 +70,7 @@ class AcpHost(Host):
             try:
                 stop_reason = await session.prompt(text)
             except failures.PromptError as error:
-                raise await self._judge(error, session, turn.chat_id) from error
+                raise await self._judge(error, session, message) from error
             except OSError as error:
                 raise await _gone(session.process) from error
         if stop_reason != "end_turn":
@@ -172,12 +172,15 @@ class AcpHost(Host):
     async def _note_unasked(self, kind: str) -> None:
         await guarding.note_lapse(self._node, f"the agent used a tool of kind {kind} without asking")
 
-    async def _judge(self, error: failures.PromptError, session: Session, chat_id: str) -> Exception:
-        if error.is_outage or (error.model_failed and not await _takes_a_harmless_prompt(session)):
+    async def _judge(self, error: failures.PromptError, session: Session, message: Message) -> Exception:
+        if error.fault == "agent" or (
+            error.fault == "unclear" and not await _takes_a_harmless_prompt(session)
+        ):
             return AgentDownError(f"the agent said: {error}")
-        if error.model_failed:
-            # The prompt stays in the session, where the model would refuse it along with every later one.
-            await self._node.store.write(facts.drop, "acp", chat_id)
+        # A prompt stays in its session, where the model would refuse it along with every later one.
+        # A first failure may be chance, and does not cost the conversation.
+        if message.failures > 0 or self._node.settings.max_turn_attempts == 1:
+            await self._node.store.write(facts.drop, "acp", message.chat_id)
         return TurnFailedError(f"the agent answered with an error: {error}")
 
 
