@@ -121,7 +121,7 @@ async def mcp(
         push = over_stdio and (channel or not window)
         tools = server.build(node, caller, push=push, daily=bool(window))
         if window and caller.is_window:
-            node.spawn(waking.keep_ringing(node, chat_id, _bell(window, node, tools)))
+            waking.plug_in(node, tools, chat_id, _bell(window, node, tools))
         serving = asyncio.create_task(
             transports.over_stdio(tools, handshake_only=channel)
             if http_port is None

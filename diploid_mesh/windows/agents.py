@@ -62,8 +62,10 @@ def _claude(launch: Launch) -> list[Document]:
     # A hook wakes once, so each of these starts another.
     for event in ("SessionStart", "UserPromptSubmit", "PostToolUse", "Stop", "StopFailure"):
         entries.append(Item(f"hooks.{event}", {"hooks": [waiting]}))
+    # Else it names our tools only along with a person's prompt, and a window woken before one has none.
+    fields = launch.server_fields() | {"alwaysLoad": True}
     return [
-        Config(Path(".mcp.json"), [Server("mcpServers", launch.server_fields())]),
+        Config(Path(".mcp.json"), [Server("mcpServers", fields)]),
         Config(Path(".claude/settings.local.json"), entries),
         Guide(Path("CLAUDE.md"), _GUIDE),
     ]

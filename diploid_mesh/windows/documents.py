@@ -152,21 +152,26 @@ class Config:
         return []
 
     def edit(self, text: str, *, undo: bool) -> str:
-        if self.path.suffix == ".toml":
-            document = tomlkit.parse(text)
-            self._apply(document, undo)
-            edited = tomlkit.dumps(document)
-            tomllib.loads(edited)  # tomlkit can write a table where TOML allows none.
-            return text if edited == text else edited.rstrip("\n") + "\n"
         before = self._parse(text)
         root = deepcopy(before)
         self._apply(root, undo)
         if root == before:
             return text
+        if self.path.suffix == ".toml":
+            return self._edit_toml(text, root, undo)
         fresh = jsonc.rewrite("{}\n", root)
         edited = jsonc.rewrite(text, root) if text.strip() else fresh
         if root == self.blank and edited == fresh:
             return ""
+        return edited
+
+    def _edit_toml(self, text: str, wanted: Table, undo: bool) -> str:
+        document = tomlkit.parse(text)
+        self._apply(document, undo)
+        edited = tomlkit.dumps(document).rstrip("\n") + "\n"
+        # After dotted keys, tomlkit starts a table that swallows the settings below it.
+        if tomllib.loads(edited) != wanted:
+            raise ValueError("its servers are written as dotted keys, not as [mcp_servers.NAME] tables")
         return edited
 
     def _parse(self, text: str) -> Table:
@@ -214,7 +219,7 @@ def read(path: Path) -> bytes:
 
 
 def edited(document: Document, old: bytes, *, undo: bool) -> bytes:
-    """The file's new content, in its own line ends and with its BOM. Empty if nothing of it remains."""
+    """The file's new content, with its own line ends. Empty if nothing of it remains."""
     with _reading(document.path):
         before = _text(old)
         after = document.edit(before, undo=undo)
@@ -224,7 +229,8 @@ def edited(document: Document, old: bytes, *, undo: bool) -> bytes:
         return b""
     if b"\r\n" in old:
         after = after.replace("\n", "\r\n")
-    if old.startswith(_BOM.encode()):
+    # JSON allows no BOM, and an agent may refuse a file of settings that has one.
+    if isinstance(document, Guide) and old.startswith(_BOM.encode()):
         after = _BOM + after
     return after.encode(errors="surrogateescape")
 

@@ -10,7 +10,7 @@ import asyncio
 import logging
 import time
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from diploid_mesh import files
 from diploid_mesh.actions import inbox
@@ -21,6 +21,10 @@ from diploid_mesh.store import messages
 from diploid_mesh.store.database import Tx
 from diploid_mesh.windows import hook
 
+if TYPE_CHECKING:  # The SDK takes a second to import, and most commands do without it.
+    from mcp.server import MCPServer
+    from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
+
 log = logging.getLogger(__name__)
 
 NOTICE = (
@@ -29,6 +33,8 @@ NOTICE = (
 )
 
 _PAGE = 200
+#: For the agent to take in the list of tools that it has just been given.
+_LEARNING_SECONDS = 1.0
 #: A window that is killed tells no one, and its answers then become ours.
 _LOOK_EVERY = 1.5
 #: Lets a burst ring once, and lets a `mesh_inbox` that is already waiting take its message first.
@@ -60,6 +66,26 @@ class HookBell:
 
     def withdraw(self) -> None:
         self._path.unlink(missing_ok=True)
+
+
+def plug_in(node: Node, tools: "MCPServer", chat_id: str | None, bell: Bell) -> None:
+    """Ring from when the agent has our tools. A model that is woken sooner cannot read its mail."""
+    listed = asyncio.Event()
+
+    async def notice_listing(ctx: "ServerRequestContext[Any, Any]", call_next: "CallNext") -> "HandlerResult":
+        result = await call_next(ctx)
+        if ctx.method in ("tools/list", "tools/call"):
+            listed.set()
+        return result
+
+    async def ring_once_listed() -> None:
+        bell.withdraw()  # What a killed server left.
+        await listed.wait()
+        await asyncio.sleep(_LEARNING_SECONDS)
+        await keep_ringing(node, chat_id, bell)
+
+    tools.middleware.append(notice_listing)
+    node.spawn(ring_once_listed())
 
 
 async def keep_ringing(node: Node, chat_id: str | None, bell: Bell) -> None:

@@ -1,0 +1,45 @@
+"""Wakes as an agent's hooks see them, and `wait`. This process is the agent; tests/agents has real ones."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from diploid_mesh.windows.waking import NOTICE
+from tests.support.cli import cli
+from tests.support.processes import COMMAND, accepts
+from tests.support.waiting import eventually
+
+
+def run_hook(event):
+    """Run what `setup cursor` registered."""
+    (entry,) = json.loads(Path(".cursor/hooks.json").read_text())["hooks"][event]
+    return json.loads(subprocess.check_output(entry["command"], shell=True, input=b"{}"))
+
+
+@pytest.mark.parametrize(
+    ("event", "field"), [("postToolUse", "additional_context"), ("stop", "followup_message")]
+)
+async def test_a_hook_gets_the_notice_once(fleet, event, field):
+    ada, lin = fleet.peer("ada").init(), fleet.peer("lin")
+    cli("setup", "cursor", "--yes", *lin.identity)
+    async with lin.mcp("--window", "cursor") as window:
+        tools = {tool.name for tool in (await window.list_tools()).tools}
+        assert "mesh_inbox" in tools and "mesh_register" not in tools
+        assert run_hook(event) == {}
+        cli("send", "lin", "Hello", *ada.identity)
+        assert await eventually(lambda: run_hook(event)) == {field: NOTICE}
+        assert run_hook(event) == {}
+        assert "Hello" in str(await window.call_tool("mesh_inbox"))
+
+
+def test_wait_listens_by_itself_and_takes_nothing(fleet):
+    ada, lin = fleet.peer("ada").init(), fleet.peer("lin").init()
+    cli("wait", "--timeout", 0, *lin.identity, status=3)
+    waiting = fleet.start([COMMAND, "wait", *lin.identity])
+    waiting.wait_for(lambda: accepts(lin.port))
+    cli("send", "lin", "Hello", *ada.identity)
+    assert waiting.popen.wait(60) == 0
+    assert [line["status"] for line in ada.log() + lin.log()] == ["delivered", "pending"]
+    cli("wait", "--timeout", 0, *lin.identity)
