@@ -7,7 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from diploid_mesh.windows import hook
-from diploid_mesh.windows.documents import SERVER, Allowance, Config, Document, Entry, Guide, Item, Server
+from diploid_mesh.windows.documents import (
+    SERVER,
+    Allowance,
+    Config,
+    Default,
+    Document,
+    Entry,
+    Guide,
+    Item,
+    Server,
+)
 from diploid_mesh.windows.waking import hook_folder
 
 #: With -P, a module of the user's project cannot stand in for one of ours.
@@ -78,7 +88,9 @@ def _codex(launch: Launch) -> list[Document]:
         "startup_timeout_sec": 60,
         "default_tools_approval_mode": "approve",
     }
-    return [Config(Path(".codex/config.toml"), [Server("mcp_servers", fields)])]
+    # Else a closed window's thread lives on for half an hour, and would take its mail where no one looks.
+    ends_with_window = Default("thread_unload_delay_secs", 1)
+    return [Config(Path(".codex/config.toml"), [ends_with_window, Server("mcp_servers", fields)])]
 
 
 def _opencode(launch: Launch) -> list[Document]:

@@ -91,6 +91,21 @@ class Item:
 
 
 @dataclass(frozen=True)
+class Default:
+    """A setting at the top of the file, unless the user has chosen a value."""
+
+    name: str
+    value: object
+
+    def add(self, root: Table) -> None:
+        root.setdefault(self.name, self.value)
+
+    def remove(self, root: Table) -> None:
+        if root.get(self.name) == self.value:
+            del root[self.name]
+
+
+@dataclass(frozen=True)
 class Allowance:
     """A rule of OpenCode's `permission` table, where the last match wins. The user's own rule stands."""
 

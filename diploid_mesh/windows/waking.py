@@ -12,6 +12,8 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+import psutil
+
 from diploid_mesh import files
 from diploid_mesh.actions import inbox
 from diploid_mesh.errors import MeshError
@@ -60,6 +62,9 @@ class HookBell:
 
     def __init__(self, state_path: Path, agent: str) -> None:
         self._path = hook.notice_path(hook_folder(state_path), agent)
+        for leftover in self._path.parent.glob("*"):
+            if leftover.stem.isdigit() and not psutil.pid_exists(int(leftover.stem)):
+                leftover.unlink(missing_ok=True)
 
     async def ring(self, notice: str) -> None:
         files.write_atomic(self._path, notice.encode(), sync=False)

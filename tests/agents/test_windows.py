@@ -5,6 +5,7 @@ import subprocess
 import time
 import uuid
 from contextlib import suppress
+from urllib.parse import urlsplit
 
 import psutil
 import pytest
@@ -12,8 +13,12 @@ import pytest
 from diploid_mesh.windows.waking import NOTICE
 from tests.agents.model import Call, Say
 from tests.agents.terminal import Terminal
-from tests.support.processes import COMMAND
-from tests.support.waiting import until
+from tests.support.processes import COMMAND, accepts
+from tests.support.waiting import PATIENCE, until
+
+# On a crowded machine, OpenCode takes over a minute to start.
+START_PATIENCE = 3 * PATIENCE
+pytestmark = pytest.mark.timeout(2 * START_PATIENCE)
 
 
 def has_used_before(agent):
@@ -52,7 +57,11 @@ class Desk:
         self.ada.run("send", self.peer.name, text)
 
     def hears(self, text):
-        until(lambda: self.ada.log(direction="in", body=text))
+        def has_heard():
+            time.sleep(0.5)  # Reading the log is dear, and the agent needs the processor.
+            return self.ada.log(direction="in", body=text)
+
+        until(has_heard, START_PATIENCE)
 
     def close(self):
         for window in self.windows:
@@ -93,6 +102,18 @@ def test_an_idle_window_is_woken_and_a_busy_one_is_reached(desk, model):
     desk.hears("Here.")
 
     assert not [text for text in model.texts("heard") if "6 * 7" in text or "Are you there?" in text]
+
+
+@pytest.mark.parametrize("desk", ["codex"], indirect=True)
+def test_a_closed_codex_window_leaves_no_peer_behind(desk):
+    # As after work in another project, so that the background server has not read this one's settings.
+    desk.run("sh", "-c", "cd && codex app-server daemon start")
+    port = urlsplit(desk.peer.json("whoami")["url"]).port
+    window = desk.open()
+    window.shows("scripted default")
+    until(lambda: accepts(port))
+    window.process.kill()
+    until(lambda: not accepts(port))
 
 
 @pytest.mark.parametrize("desk", ["gemini"], indirect=True)
