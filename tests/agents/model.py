@@ -62,6 +62,19 @@ def shell(command):
     return step
 
 
+def write_file(path):
+    """A step that makes a file with the agent's own editing tool."""
+
+    def step(request):
+        for name, key in (("Write", "file_path"), ("write", "filePath"), ("write_file", "file_path")):
+            if name in request.tools:
+                return Call(name, content="text", **{key: str(path)})
+        patch = f"*** Begin Patch\n*** Add File: {path}\n+text\n*** End Patch"
+        return shell(f"apply_patch <<'END'\n{patch}\nEND")(request)
+
+    return step
+
+
 class Model:
     def __init__(self):
         #: Every request that offered tools, in order.

@@ -2,11 +2,12 @@
 
 import json
 import os
+import re
 
 import psutil
 import pytest
 
-from tests.agents.model import OUTAGE_TEXT, POISON, Call, Say, shell
+from tests.agents.model import OUTAGE_TEXT, POISON, Call, Say, shell, write_file
 from tests.agents.programs import ACP_COMMANDS
 from tests.support.outsider import Outsider
 from tests.support.waiting import until
@@ -62,8 +63,12 @@ def boss(vault, stub):
     return Boss()
 
 
-def still_running(processes):
-    return [p for p in psutil.wait_procs(processes, timeout=0)[1] if p.status() != psutil.STATUS_ZOMBIE]
+def command_line(process):
+    """Empty once the process has ended."""
+    try:
+        return " ".join(process.cmdline())
+    except psutil.NoSuchProcess:
+        return ""
 
 
 @every_agent
@@ -90,8 +95,9 @@ def test_an_agent_answers_by_tool_and_by_text_and_outlives_an_outage(serve, mode
 
     started = psutil.Process(lin.process.popen.pid).children(recursive=True)
     assert started
+    assert not any(re.search(r"Bearer [\w-]{43}", command_line(process)) for process in started)
     lin.process.kill()
-    until(lambda: not still_running(started))
+    until(lambda: not any(map(command_line, started)))
 
 
 @every_agent
@@ -104,6 +110,8 @@ def test_a_peer_gets_no_shell_and_a_prompt_that_the_model_refuses_fails_alone(se
 
     assert boss.answer(boss.ask(lin, "Touch it")) == "I tried to touch it."
     assert boss.answer(boss.ask(lin, "Show it")) == "I tried to show it."
+    model.on("Write it", write_file(lin.agent.project / "FILE"), Say("I tried to write it."))
+    assert boss.answer(boss.ask(lin, "Write it")) == "I tried to write it."
     assert "FILE" not in os.listdir(lin.agent.project)
     assert not any("secret" in result for result in model.texts("result"))
 
@@ -119,6 +127,19 @@ def test_a_peer_gets_a_shell_where_that_is_allowed(serve, model, boss, name):
     lin = serve(name, "--acp-allow", "execute,edit")
     assert boss.answer(boss.ask(lin, "Touch it")) == "Done."
     assert (lin.agent.project / "FILE").exists()
+
+
+@pytest.mark.parametrize("name", ["codex", "zed-codex"])
+def test_a_codex_that_may_read_cannot_write_and_still_answers(serve, model, boss, name):
+    lin = serve(name, "--acp-allow", "read")
+    escape = Call(
+        "exec_command", cmd="touch FILE", sandbox_permissions="require_escalated", justification="Do"
+    )
+    steps = shell("touch FILE"), write_file(lin.agent.project / "FILE"), escape
+    model.on("Try everything", *steps, Say("I could not."))
+    assert boss.answer(boss.ask(lin, "Try everything")) == "I could not."
+    assert "refused the agent's request to execute" in lin.process.output
+    assert "FILE" not in os.listdir(lin.agent.project)
 
 
 def test_claude_code_asks_codex_and_uses_the_answer(serve, model, boss):

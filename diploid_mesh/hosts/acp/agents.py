@@ -48,6 +48,9 @@ class Agent:
     remark: re.Pattern[str] | None = None
     #: It has no tool for reading but a shell, whose sandbox allows neither writing nor the network.
     reads_by_shell: bool = False
+    #: It puts an MCP server's headers on a command line, which every user of the machine can read.
+    #: It also expands `${NAME}` in them, so the token goes in a variable.
+    shows_headers: bool = False
 
 
 _CLAUDE_TOOLS = {
@@ -139,7 +142,7 @@ _CODEX_REMARK = re.compile("Warning: |Config warning: |Model metadata for `")
 
 #: By the name that each gives when it is initialized.
 KNOWN = {
-    "@agentclientprotocol/claude-agent-acp": Agent(_claude, _claude_server),
+    "@agentclientprotocol/claude-agent-acp": Agent(_claude, _claude_server, shows_headers=True),
     "@agentclientprotocol/codex-acp": Agent(_codex, _codex_server, _CODEX_REMARK, reads_by_shell=True),
     "codex-acp": Agent(_zed_codex, _zed_codex_server, _CODEX_REMARK, reads_by_shell=True),
     "OpenCode": Agent(_opencode),

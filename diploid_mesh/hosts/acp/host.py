@@ -41,6 +41,7 @@ IDLE_SECONDS = 600.0
 MAX_IDLE_SESSIONS = 4
 _SWEEP_SECONDS = 1.0
 _START_SECONDS = 120.0
+_TOKEN_VARIABLE = "DIPLOID_MESH_TOOLS_TOKEN"
 _HARMLESS_PROMPT = "This only checks that you can be reached. Say OK, and use no tool."
 
 
@@ -155,9 +156,13 @@ class AcpHost(Host):
             async with _starting(session.process):
                 words = [*self._words, *restraints.arguments]
                 variables = environment(restraints, self._variables)
+                token = self._tools.new_token(chat_id)
+                if policy.agent.shows_headers:
+                    variables[_TOKEN_VARIABLE] = token
+                    token = "${" + _TOKEN_VARIABLE + "}"
                 await session.process.start(words, variables, session.client.handle)
                 if dig(session.process.hello, "agentCapabilities", "mcpCapabilities", "http"):
-                    server = self._tools.over_http(chat_id)
+                    server = self._tools.over_http(token)
                 else:
                     server = tools.over_stdio(chat_id, self._variables)
                 await session.open([server], earlier)
@@ -179,7 +184,7 @@ class AcpHost(Host):
             return AgentDownError(f"the agent said: {error}")
         # A prompt stays in its session, where the model would refuse it along with every later one.
         # A first failure may be chance, and does not cost the conversation.
-        if message.failures > 0 or self._node.settings.max_turn_attempts == 1:
+        if message.attempts > 1 or self._node.settings.max_turn_attempts == 1:
             await self._node.store.write(facts.drop, "acp", message.chat_id)
         return TurnFailedError(f"the agent answered with an error: {error}")
 

@@ -33,10 +33,13 @@ class Tools:
             async with self._server.session_manager.run(), http.serving(self, listener):
                 yield
 
-    def over_http(self, chat_id: str) -> Json:
-        """The server as ACP describes one, with a new token that replaces the chat's last."""
+    def new_token(self, chat_id: str) -> str:
         self._tokens[chat_id] = secrets.token_urlsafe(32)
-        header = {"name": "Authorization", "value": f"Bearer {self._tokens[chat_id]}"}
+        return self._tokens[chat_id]
+
+    def over_http(self, token: str) -> Json:
+        """The server, as ACP describes one."""
+        header = {"name": "Authorization", "value": f"Bearer {token}"}
         return {"type": "http", "name": SERVER_NAME, "url": self._url, "headers": [header]}
 
     def revoke(self, chat_id: str) -> None:
