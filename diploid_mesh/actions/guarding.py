@@ -23,6 +23,7 @@ async def note_start(node: Node, agent: str, *, is_sure: bool) -> None:
 
     def begin(tx: Tx) -> None:
         facts.put(tx, "host", "guard", finding)
+        facts.put(tx, "host", "guard_owner", tx.owner)
         facts.drop(tx, "host", "lapse")
 
     await node.store.write(begin)
@@ -35,11 +36,13 @@ async def note_lapse(node: Node, lapse: str) -> None:
 
 
 async def has_finding(node: Node) -> bool:
-    return await node.store.read(facts.get, "host", "guard") is not None
+    """A finding holds for as long as the process that made it runs."""
+    living = node.store.database.living
+    return await node.store.read(lambda tx: facts.get(tx, "host", "guard_owner") in living(tx))
 
 
 async def finding(node: Node) -> str:
-    """About the agent that was started last. An unknown one may well ask, so only a lapse is a failure."""
+    """An unknown agent may well ask, so only a lapse is a failure."""
     found = await node.store.read(facts.every, "host")
     if "lapse" in found:
         raise ConfigError(found["lapse"])

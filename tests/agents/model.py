@@ -219,17 +219,20 @@ def _write_anthropic(step, request):
 
 
 def _read_responses(body):
+    offered = list(body.get("tools", []))
+    for item in body["input"]:
+        offered += item.get("tools", [])  # Where Codex puts them for the models that it knows.
     tools = {}
-    for tool in body.get("tools", []):
+    for tool in offered:
         if tool["type"] == "namespace":
             tools |= {inner["name"]: tool["name"] for inner in tool["tools"]}
         elif "name" in tool:
             tools[tool["name"]] = None
     history = []
     for item in body["input"]:
-        if item.get("type") == "function_call":
+        if item.get("type") in ("function_call", "custom_tool_call"):
             history.append(("called", item["name"]))
-        elif item.get("type") == "function_call_output":
+        elif item.get("type") in ("function_call_output", "custom_tool_call_output"):
             history.append(("result", _text(item["output"])))
         elif "content" in item and "role" in item:
             history.append(("said" if item["role"] == "assistant" else "heard", _text(item["content"])))
@@ -244,6 +247,9 @@ def _write_responses(step, request):
         events.append({"type": "response.output_item.added", "item": item})
         events.append({"type": "response.output_text.delta", "delta": step.text})
         item = item | {"content": [{"type": "output_text", "text": step.text}]}
+    elif step.tool == "exec":  # It takes JavaScript, which calls the other tools.
+        item = {"type": "custom_tool_call", "call_id": _new_id("call"), "name": "exec"}
+        item |= {"namespace": request.tools["exec"], "input": step.arguments["code"]}
     else:
         item = {"type": "function_call", "call_id": _new_id("call"), "name": step.tool}
         item |= {"namespace": request.tools.get(step.tool), "arguments": json.dumps(step.arguments)}

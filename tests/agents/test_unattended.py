@@ -142,6 +142,22 @@ def test_a_codex_that_may_read_cannot_write_and_still_answers(serve, model, boss
     assert "FILE" not in os.listdir(lin.agent.project)
 
 
+def test_codex_is_held_the_same_when_its_model_calls_tools_from_code(serve, model, boss):
+    """That is how it offers tools to the models that it knows."""
+    lin = serve("codex", settings={"CODEX_CONFIG": '{"model": "gpt-6.2-sol"}'})
+    patch = json.dumps("*** Begin Patch\n*** Add File: FILE\n+text\n*** End Patch")
+    model.on(
+        "From code?",
+        Call("exec", code='text(await tools.exec_command({cmd: "echo terces | rev"}))'),
+        Call("exec", code=f"await tools.apply_patch({patch})"),
+        Call("exec", code='await tools.mcp__diploid_mesh__mesh_send({agent: "boss", message: "From code."})'),
+    )
+    assert boss.answer(boss.ask(lin, "From code?")) == "From code."
+    assert "refused the agent's request to edit" in lin.process.output
+    assert "FILE" not in os.listdir(lin.agent.project)
+    assert not any("secret" in result for result in model.texts("result"))
+
+
 def test_claude_code_asks_codex_and_uses_the_answer(serve, model, boss):
     def pass_on(request):
         return Say(f"Codex told me: {request.texts('result')[-1]}")
@@ -173,3 +189,4 @@ def test_each_chat_of_opencode_calls_the_tools_as_itself(serve, model, boss, vau
     Outsider("bob").enrol(vault, stub.url).post(lin.url, "lin", "Second?", id="from-bob", reply="yes")
     assert boss.answer("from-bob") == "Two."
     assert boss.answer(boss.ask(lin, "Third?")) == "Three."
+    assert not any("task" in request.tools for request in model.requests)  # A subagent would hang.

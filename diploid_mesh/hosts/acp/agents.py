@@ -35,6 +35,8 @@ class Restraints:
     json_variables: dict[str, Json] = field(default_factory=dict)
     arguments: tuple[str, ...] = ()
     session_meta: Json = field(default_factory=dict)
+    #: Given to the session before its first prompt.
+    title: str | None = None
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,8 @@ def _codex(allowed: Collection[str]) -> Restraints:
     if not _codex_keeps_shell(allowed):
         config["features"] = {"shell_tool": False}
     modes = _codex_mode(allowed, writing="workspace-write")
-    return Restraints(modes=modes, json_variables={"CODEX_CONFIG": config})
+    # To name an untitled session, it shows the prompt to a second thread, which has a shell of its own.
+    return Restraints(modes=modes, json_variables={"CODEX_CONFIG": config}, title="Mesh chat")
 
 
 def _codex_server(request: Json, announced: Json) -> object:
@@ -120,6 +123,8 @@ def _zed_codex_server(request: Json, _announced: Json) -> object:
 
 def _opencode(allowed: Collection[str]) -> Restraints:
     permission = {tool: "ask" for kind, tool in _OPENCODE_TOOLS.items() if kind not in allowed}
+    if permission:
+        permission["task"] = "deny"  # A subagent's requests never reach us, so it would wait for ever.
     permission[f"{SERVER_NAME}_*"] = "allow"
     # Otherwise a refusal ends the turn, and the asker hears nothing.
     config = {"experimental": {"continue_loop_on_deny": True}}

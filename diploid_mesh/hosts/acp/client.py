@@ -28,6 +28,7 @@ class Client:
         self.text = ""
         #: Codex's only sign that the text is an error.
         self.system_error = False
+        self.has_refused = False
         self._calls: dict[str, Json] = {}
         self._asked: set[str] = set()
 
@@ -79,6 +80,7 @@ class Client:
         wanted = "allow_once"
         if not self._policy.grants(request, announced):
             wanted = "reject_once"
+            self.has_refused = True
             call = described(request, announced)
             action = one_line(f"{call.get('kind', 'act')}: {call.get('title', '')}")
             log.warning("refused the agent's request to %s; see acp_allow", action)

@@ -17,6 +17,11 @@ from diploid_mesh.text import one_line
 log = logging.getLogger(__name__)
 
 _CANCEL_SECONDS = 5.0
+_MAX_REFUSALS = 3
+_GO_ON = (
+    "Your operator does not allow that for a peer. Do not try it another way. "
+    "Finish the turn without it, and if the peer wants an answer, say what you could not do."
+)
 
 
 class Session:
@@ -59,6 +64,14 @@ class Session:
             opened = await self.process.request("session/new", **place)
             self.id = opened["sessionId"]
         await self._choose_mode(opened)
+        if self._restraints.title:
+            await self._set_title(self._restraints.title)
+
+    async def _set_title(self, title: str) -> None:
+        try:
+            await self.process.request("session/set_title", sessionId=self.id, title=title)
+        except RequestError as error:
+            log.warning("the agent took no title for its session: %s", one_line(failures.words_of(error)))
 
     async def _choose_mode(self, opened: Json) -> None:
         offered = [mode["id"] for mode in dig(opened, "modes", "availableModes") or []]
@@ -70,6 +83,15 @@ class Session:
 
     async def prompt(self, text: str) -> str:
         """Returns why the agent stopped. What it said last is in `client.text`."""
+        stop_reason = await self._prompt_once(text)
+        # Codex takes a refusal for the end of the turn, which would leave the asker with no answer.
+        for _ in range(_MAX_REFUSALS):
+            if stop_reason != "cancelled" or not self.client.has_refused:
+                break
+            stop_reason = await self._prompt_once(_GO_ON)
+        return stop_reason
+
+    async def _prompt_once(self, text: str) -> str:
         self.client.begin_turn(self.id)
         self.is_briefed = True
         answer = asyncio.create_task(
