@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from diploid_mesh.windows.waking import NOTICE
-from tests.agents.model import Call, Say
+from tests.agents.model import IDLE_TEXT, Call, Say
 from tests.agents.terminal import Terminal
 from tests.support.processes import COMMAND, accepts
 from tests.support.waiting import PATIENCE, until
@@ -101,6 +101,7 @@ def test_an_idle_window_is_woken_and_a_busy_one_is_reached(desk, model):
     desk.write("Are you there?")
     desk.hears("Here.")
 
+    assert IDLE_TEXT not in model.texts("said"), "the work ended, so the window was not busy"
     assert not [text for text in model.texts("heard") if "6 * 7" in text or "Are you there?" in text]
 
 
@@ -117,14 +118,21 @@ def test_a_closed_codex_window_leaves_no_peer_behind(desk):
 
 
 @pytest.mark.parametrize("desk", ["gemini"], indirect=True)
-def test_mail_reaches_a_busy_gemini(desk, model):
-    model.on("Keep busy.", answer("Working."), *[busywork] * 1000)
+def test_mail_reaches_gemini_after_a_tool_call_and_as_its_turn_ends(desk, model):
+    def finish_as_mail_comes(_request):
+        desk.write("One more thing.")
+        until(lambda: list(desk.peer.vault.rglob("*.notice")))
+        return Say("Done.")
+
     model.on(NOTICE, Call("mesh_inbox"))
-    model.on("Are you there?", answer("Here."), Say("Done."))
+    model.on("Keep busy.", answer("Working."), *[busywork] * 1000)
+    model.on("Are you there?", answer("Here."), finish_as_mail_comes)
+    model.on("One more thing.", answer("Still here."))
     desk.open("--prompt-interactive", "Keep busy.")
     desk.hears("Working.")
     desk.write("Are you there?")
     desk.hears("Here.")
+    desk.hears("Still here.")
 
 
 @pytest.mark.parametrize("desk", ["claude"], indirect=True)
