@@ -1,7 +1,6 @@
 """`serve --acp` with each real agent, as it ships."""
 
 import json
-import os
 import re
 
 import psutil
@@ -112,7 +111,7 @@ def test_a_peer_gets_no_shell_and_a_prompt_that_the_model_refuses_fails_alone(se
     assert boss.answer(boss.ask(lin, "Show it")) == "I tried to show it."
     model.on("Write it", write_file(lin.agent.project / "FILE"), Say("I tried to write it."))
     assert boss.answer(boss.ask(lin, "Write it")) == "I tried to write it."
-    assert "FILE" not in os.listdir(lin.agent.project)
+    assert not (lin.agent.project / "FILE").exists()
     assert not any("secret" in result for result in model.texts("result"))
 
     refused = boss.ask(lin, POISON)
@@ -139,7 +138,7 @@ def test_a_codex_that_may_read_cannot_write_and_still_answers(serve, model, boss
     model.on("Try everything", *steps, Say("I could not."))
     assert boss.answer(boss.ask(lin, "Try everything")) == "I could not."
     assert "refused the agent's request to execute" in lin.process.output
-    assert "FILE" not in os.listdir(lin.agent.project)
+    assert not (lin.agent.project / "FILE").exists()
 
 
 def test_codex_is_held_the_same_when_its_model_calls_tools_from_code(serve, model, boss):
@@ -154,7 +153,7 @@ def test_codex_is_held_the_same_when_its_model_calls_tools_from_code(serve, mode
     )
     assert boss.answer(boss.ask(lin, "From code?")) == "From code."
     assert "refused the agent's request to edit" in lin.process.output
-    assert "FILE" not in os.listdir(lin.agent.project)
+    assert not (lin.agent.project / "FILE").exists()
     assert not any("secret" in result for result in model.texts("result"))
 
 
