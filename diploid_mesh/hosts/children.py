@@ -23,7 +23,7 @@ _SHELL_WORDS = {"|", "||", "&&", ";", ">", ">>", "<", "2>", "2>&1", "&"}
 
 # If we die, even by kill -9, the pipe ends and this watcher kills the process group. Otherwise a cut-off
 # turn would run on beside its redelivery. The script holds no message text.
-_WATCHED = '( (read -r _ || kill -KILL 0) </dev/fd/{fd} >/dev/null 2>&1 & ); exec "$@"'
+WATCHED = '( (read -r _ || kill -KILL 0) </dev/fd/{fd} >/dev/null 2>&1 & ); exec "$@"'
 _POLL_SECONDS = 0.1
 
 
@@ -67,7 +67,7 @@ async def process_group(
     watched, alive = os.pipe()
     try:
         process = await asyncio.create_subprocess_exec(
-            *("/bin/sh", "-c", _WATCHED.format(fd=watched), "diploid-mesh", *words),
+            *("/bin/sh", "-c", WATCHED.format(fd=watched), "diploid-mesh", *words),
             env=environment,
             pass_fds=[watched],
             start_new_session=True,
