@@ -136,7 +136,7 @@ def test_servers_in_an_inline_table():
     cli("setup", "codex", "--yes")
     found = tomllib.loads(Path(".codex/config.toml").read_text())
     assert found["mcp_servers"].pop("mesh")["required"] is True
-    assert found == tomllib.loads(text)
+    assert found == tomllib.loads(text) | {"thread_unload_delay_secs": 1}
 
 
 def test_opencodes_one_word_permission_still_holds_for_other_tools():
