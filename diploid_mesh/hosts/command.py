@@ -15,9 +15,6 @@ from diploid_mesh.store.messages import Message
 from diploid_mesh.store.turns import Turn
 from diploid_mesh.turns.dispatcher import Host
 
-# If we die, even by kill -9, the pipe ends without a line and the watcher kills the agent's process
-# group. Otherwise the cut-off turn would run on beside its redelivery. The script holds no message text.
-_WATCHED = '( (read -r _ || kill -KILL 0) </dev/fd/{fd} >/dev/null 2>&1 & ); exec "$@"'
 _ERROR_TAIL = 250
 _MAX_OUTPUT_BYTES = 256 * 1024 * 1024
 
@@ -54,7 +51,7 @@ class CommandHost(Host):
         watched, alive = os.pipe()
         try:
             process = await asyncio.create_subprocess_exec(
-                *("/bin/sh", "-c", _WATCHED.format(fd=watched), "diploid-mesh", *self._words),
+                *("/bin/sh", "-c", children.WATCHED.format(fd=watched), "diploid-mesh", *self._words),
                 stdin=stdin,
                 stdout=out,
                 stderr=err,
