@@ -9,7 +9,7 @@ from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse
 
 from diploid_mesh.protocol import signing
-from diploid_mesh.transport import server
+from diploid_mesh.links.http import server
 
 
 async def _serve(port: str, name: str, key: str) -> None:

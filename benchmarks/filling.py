@@ -18,8 +18,8 @@ from diploid_mesh.node import Node, open_node
 from diploid_mesh.protocol.envelope import Envelope
 from diploid_mesh.store import messages, schema, turns
 from diploid_mesh.store.database import Tx
-from diploid_mesh.transport.admission import admit
-from diploid_mesh.turns import outgoing
+from diploid_mesh.links.http.admission import admit
+from diploid_mesh.mail import outbound
 
 _UUID = (
     "lower(printf('%s-%s-4%.3s-a%.3s-%s', "
@@ -57,9 +57,9 @@ def _write_threads(tx: Tx, node: Node, peers: list[str]) -> None:
         envelope = Envelope(peer, node.name, messages.new_id(), "do", "yes", None, None, None, BODY, 1)
         question = admit(tx, envelope, node.settings)
         assert isinstance(question, messages.Message), question
-        turns.end(tx, turns.begin(tx, question.chat_id, question, outgoing.limits(node.settings)).token)
+        turns.end(tx, turns.begin(tx, question.chat_id, question, outbound.limits(node.settings)).token)
         question = messages.move(tx, question, "done", attempts=1)
-        node.outgoing.answer(tx, question, BODY, cause=question)
+        node.outbound.answer(tx, question, BODY, cause=question)
     for answer in messages.select(tx, "status = 'queued'"):
         messages.move(tx, answer, "delivered", attempts=1)
     tx.run("DELETE FROM lanes")

@@ -23,10 +23,10 @@ from diploid_mesh.hosts.function import FunctionHost, Handler
 from diploid_mesh.node import Node
 from diploid_mesh.protocol import wire
 from diploid_mesh.protocol.envelope import Action, Reply
-from diploid_mesh.transport.endpoint import Endpoint
-from diploid_mesh.transport.listener import advertised_url
-from diploid_mesh.transport.receiver import Answer, refusal
-from diploid_mesh.turns.drafts import Caller, Draft
+from diploid_mesh.links.http.endpoint import Endpoint
+from diploid_mesh.links.http.listener import advertised_url
+from diploid_mesh.links.http.receiver import Answer, refusal
+from diploid_mesh.mail.drafts import Caller, Draft
 
 if TYPE_CHECKING:
     from diploid_mesh.memory.entries import Entry

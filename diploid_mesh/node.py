@@ -21,11 +21,11 @@ from diploid_mesh.store import lanes, opening, retention, threads, waiters
 from diploid_mesh.store.database import Database, Tx
 from diploid_mesh.store.messages import Message
 from diploid_mesh.store.store import Store
-from diploid_mesh.transport.courier import Courier
-from diploid_mesh.transport.poster import Poster
-from diploid_mesh.transport.receiver import Receiver
-from diploid_mesh.turns.dispatcher import Dispatcher, Host
-from diploid_mesh.turns.outgoing import Outgoing
+from diploid_mesh.mail.courier import Courier
+from diploid_mesh.links.http.link import Poster
+from diploid_mesh.links.http.receiver import Receiver
+from diploid_mesh.mail.dispatcher import Dispatcher, Host
+from diploid_mesh.mail.outbound import Outbound
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class Node:
         self.state_path = state_path(settings, own.name)
         self.store = Store(database)
         self.directory = Directory(settings, own, dialer)
-        self.outgoing = Outgoing(own.name, settings, database.living)
+        self.outgoing = Outbound(own.name, settings, database.living)
         self.poster = Poster(own, settings, dialer)
         self.courier = Courier(
             own, settings, self.directory, self.poster, self.store, resident=role == "server"
@@ -108,7 +108,7 @@ class Node:
     @asynccontextmanager
     async def listening(self) -> AsyncIterator[str]:
         """Serve the mesh routes; yields our URL."""
-        from diploid_mesh.transport import listener, monitoring
+        from diploid_mesh.links.http import listener, monitoring
 
         token = access.token(self.settings, self.state_path)
         watched = monitoring.router(self.store, self.receiver.answers, token)

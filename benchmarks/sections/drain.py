@@ -13,7 +13,7 @@ from benchmarks.bench import Bench, query, require_stored
 from benchmarks.report import Row
 from diploid_mesh import settings
 from diploid_mesh.node import open_node
-from diploid_mesh.turns.drafts import Caller, Draft
+from diploid_mesh.mail.drafts import Caller, Draft
 from tests.support.outsider import Outsider
 from tests.support.processes import Peer
 
@@ -50,4 +50,4 @@ def _outbox(bench: Bench, count: int) -> float:
 async def _queue(peer: Peer, to: str, count: int) -> None:
     draft = Draft(to, load.BODY, reply="no")
     async with open_node(settings.load({"agent_name": peer.name, "vault_path": peer.vault})) as node:
-        await node.store.write(lambda tx: [node.outgoing.queue(tx, draft, Caller()) for _ in range(count)])
+        await node.store.write(lambda tx: [node.outbound.queue(tx, draft, Caller()) for _ in range(count)])

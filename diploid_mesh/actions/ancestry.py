@@ -8,7 +8,7 @@ import psutil
 from diploid_mesh.node import Node
 from diploid_mesh.store import inbox
 from diploid_mesh.store.database import pid_of
-from diploid_mesh.turns.drafts import Caller
+from diploid_mesh.mail.drafts import Caller
 
 
 async def caller(node: Node, chat_id: str | None = None, *, is_model: bool = False) -> Caller:

@@ -12,8 +12,8 @@ from diploid_mesh.node import Node
 from diploid_mesh.store import inbox, messages, waiters
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
-from diploid_mesh.turns.drafts import Caller, Draft
-from diploid_mesh.turns.outgoing import Queued
+from diploid_mesh.mail.drafts import Caller, Draft
+from diploid_mesh.mail.outbound import Queued
 
 #: Under the minute after which many MCP clients give a call up.
 DEFAULT_TIMEOUT = 50.0
@@ -86,7 +86,7 @@ class _Call:
 
     def begin(self, tx: Tx, draft: Draft, caller: Caller, timeout: float) -> Queued:
         # A thread of its own, or the answer would close the one that this turn has yet to answer.
-        queued = self._node.outgoing.queue(tx, draft, caller, new_thread=True)
+        queued = self._node.outbound.queue(tx, draft, caller, new_thread=True)
         waiters.add(tx, queued.message, timeout)
         self._question = queued.message
         return queued

@@ -10,7 +10,7 @@ from diploid_mesh.actions.sending import SendResult
 from diploid_mesh.errors import MeshError, SendRefusedError
 from diploid_mesh.node import Node
 from diploid_mesh.protocol.envelope import Action, Reply
-from diploid_mesh.turns.drafts import Caller, Draft
+from diploid_mesh.mail.drafts import Caller, Draft
 
 MAX_RECIPIENTS = 1000
 
@@ -43,7 +43,7 @@ async def broadcast(
     with ExitStack() as stack:
         for draft in drafts:
             stack.enter_context(node.courier.attending(draft.peer))
-        outcomes = await sending.under_rules(node, lambda tx: node.outgoing.queue_each(tx, drafts, caller))
+        outcomes = await sending.under_rules(node, lambda tx: node.outbound.queue_each(tx, drafts, caller))
         reports = []
         for draft, outcome in zip(drafts, outcomes, strict=True):
             if isinstance(outcome, SendRefusedError):

@@ -14,7 +14,7 @@ from diploid_mesh.errors import ConfigError, MeshError, RegistryError
 from diploid_mesh.node import Node
 from diploid_mesh.protocol import addresses, signing
 from diploid_mesh.protocol.addresses import Scope
-from diploid_mesh.store import facts
+from diploid_mesh.store import keyvalue
 from diploid_mesh.text import description_line, role_line
 
 log = logging.getLogger(__name__)
@@ -100,7 +100,7 @@ async def publish(
     ttl = node.settings.registry_ttl if ttl is None else ttl
     record: dict[str, Any] = {"url": identity.url, "role": identity.role, "description": identity.description}
     await registry.publish(record | ({"ttl": ttl} if ttl else {}))
-    await node.store.write(facts.put, "registry", registry.url, str(ttl))
+    await node.store.write(keyvalue.put, "registry", registry.url, str(ttl))
     return card(node)
 
 
@@ -109,7 +109,7 @@ async def deregister(node: Node, name: str | None = None) -> bool:
     registry = node.directory.registry
     name = (name or node.name).lower()
     if name == node.name:
-        await node.store.write(facts.drop, "registry", registry.url)
+        await node.store.write(keyvalue.drop, "registry", registry.url)
     elif (record := await registry.get(name)) and record.key != node.own.key.public_key():
         raise RegistryError(f"only {name} can deregister itself; `diploid-mesh peers remove` edits the vault")
     return await registry.deregister(name)
@@ -134,7 +134,7 @@ def keep_published(node: Node) -> None:
         now = time.monotonic()
         if tried > refreshed and now - tried < _RETRY_SECONDS:
             return
-        ttl = await node.store.read(facts.get, "registry", registry.url)
+        ttl = await node.store.read(keyvalue.get, "registry", registry.url)
         if joined and (
             ttl is None or now - refreshed < min(int(ttl) / 3 or _LONGEST_REFRESH, _LONGEST_REFRESH)
         ):

@@ -12,7 +12,7 @@ from diploid_mesh.directory.vault import Vault
 from diploid_mesh.errors import ConfigError, MeshError
 from diploid_mesh.node import Node
 from diploid_mesh.protocol import signing
-from diploid_mesh.store import facts, failed_turns
+from diploid_mesh.store import keyvalue, failed_turns
 from diploid_mesh.store import peers as stored_peers
 from diploid_mesh.store.peers import Totals
 from diploid_mesh.text import description_line, role_line
@@ -163,7 +163,7 @@ async def _key(node: Node) -> str:
 
 
 async def _store(node: Node) -> str:
-    await node.store.write(lambda tx: facts.put(tx, "health", "checked_at", str(tx.now)))
+    await node.store.write(lambda tx: keyvalue.put(tx, "health", "checked_at", str(tx.now)))
     return f"{node.store.database.label} is writable"
 
 

@@ -12,7 +12,7 @@ from diploid_mesh.node import Node
 from diploid_mesh.protocol import addresses, envelope, frames, invites, signing
 from diploid_mesh.protocol.invites import Invite
 from diploid_mesh.protocol.wire import Request
-from diploid_mesh.store import facts
+from diploid_mesh.store import keyvalue
 from diploid_mesh.store.database import Tx
 from diploid_mesh.text import description_line, role_line
 
@@ -32,10 +32,10 @@ async def invite(node: Node, minutes: float = DEFAULT_MINUTES) -> Invite:
     made = Invite(node.name, url, node.own.key.public_key(), secrets.token_hex(invites.SECRET_BYTES))
 
     def keep(tx: Tx) -> None:
-        for id, saved in facts.every(tx, "invite").items():
+        for id, saved in keyvalue.every(tx, "invite").items():
             if json.loads(saved)["until"] < tx.now:
-                facts.drop(tx, "invite", id)
-        facts.put(tx, "invite", made.id, json.dumps({"secret": made.secret, "until": tx.now + 60 * minutes}))
+                keyvalue.drop(tx, "invite", id)
+        keyvalue.put(tx, "invite", made.id, json.dumps({"secret": made.secret, "until": tx.now + 60 * minutes}))
 
     await node.store.write(keep)
     return made
@@ -88,7 +88,7 @@ async def _welcome(node: Node, request: Request) -> dict[str, Any]:
     joiner = f"{name} {signing.fingerprint(key)}"
 
     def check(tx: Tx, known: bool) -> dict[str, Any]:
-        saved = json.loads((envelope.is_value(id) and facts.get(tx, "invite", id)) or "{}")
+        saved = json.loads((envelope.is_value(id) and keyvalue.get(tx, "invite", id)) or "{}")
         if not saved or not frames.proves_secret(frame.data.get("proof"), saved["secret"], _KIND, name, key):
             raise RejectedError(401, "this code is unknown or has expired; ask for a new one")
         if saved["until"] < tx.now:
@@ -99,7 +99,7 @@ async def _welcome(node: Node, request: Request) -> dict[str, Any]:
         return dict(saved)
 
     def use(tx: Tx, known: bool) -> None:
-        facts.put(tx, "invite", id, json.dumps(check(tx, known) | {"used_by": joiner}))
+        keyvalue.put(tx, "invite", id, json.dumps(check(tx, known) | {"used_by": joiner}))
 
     known = vault.has(name)
     await node.store.read(check, known)

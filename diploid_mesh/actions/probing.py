@@ -8,7 +8,7 @@ from diploid_mesh.directory.identity import Identity
 from diploid_mesh.errors import MeshError, UnreachableError
 from diploid_mesh.node import Node
 from diploid_mesh.protocol import signing, wire
-from diploid_mesh.transport.poster import FrameReply
+from diploid_mesh.links.http.link import FrameReply
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from diploid_mesh.errors import MeshError, RejectedError, UnreachableError
 from diploid_mesh.node import Node
 from diploid_mesh.protocol import signing
 from diploid_mesh.protocol.wire import Request
-from diploid_mesh.store import facts, outbox_frames
+from diploid_mesh.store import keyvalue, frames
 from diploid_mesh.store.messages import Message
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ def _claim(name: str, old: signing.PublicKey) -> bytes:
 async def rotate(
     node: Node, overlap_hours: float = DEFAULT_OVERLAP_HOURS, *, force: bool = False
 ) -> Rotation:
-    if not force and (untold := await node.store.read(outbox_frames.waiting, _KIND)):
+    if not force and (untold := await node.store.read(frames.waiting, _KIND)):
         raise MeshError(
             f"{', '.join(sorted(untold))} did not hear of the last key yet, and would be cut off; "
             "wait, or pass --force and update them by hand"
@@ -69,7 +69,7 @@ async def rotate(
     report.manual += broken
     # Queued for all before any is tried, so that an interruption leaves no one out.
     queued = await node.store.write(
-        lambda tx: [outbox_frames.queue(tx, peer.name, _KIND, news) for peer in peers]
+        lambda tx: [frames.queue(tx, peer.name, _KIND, news) for peer in peers]
     )
     slots = asyncio.Semaphore(_AT_ONCE)
 
@@ -94,7 +94,7 @@ async def rotate(
 async def _republish(node: Node) -> str | None:
     try:
         if node.settings.registry_url and (
-            ttl := await node.store.read(facts.get, "registry", node.directory.registry.url)
+            ttl := await node.store.read(keyvalue.get, "registry", node.directory.registry.url)
         ):
             await membership.publish(node, ttl=int(ttl))
     except MeshError as error:

@@ -10,8 +10,8 @@ from diploid_mesh.protocol import sigma
 from diploid_mesh.store import failures
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
-from diploid_mesh.turns import loops
-from diploid_mesh.turns.drafts import Caller, Draft
+from diploid_mesh.mail import loops
+from diploid_mesh.mail.drafts import Caller, Draft
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ async def send(node: Node, draft: Draft, caller: Caller) -> SendResult:
     """Raises SendRefusedError if nothing was queued."""
     await require_peer(node, draft.peer)
     with node.courier.attending(draft.peer):
-        return await report(node, *await under_rules(node, lambda tx: node.outgoing.queue(tx, draft, caller)))
+        return await report(node, *await under_rules(node, lambda tx: node.outbound.queue(tx, draft, caller)))
 
 
 async def under_rules(node: Node, queue: Callable[[Tx], T]) -> T:

@@ -3,7 +3,7 @@
 from diploid_mesh.errors import MeshError
 from diploid_mesh.node import Node
 from diploid_mesh.protocol import envelope
-from diploid_mesh.store import facts
+from diploid_mesh.store import keyvalue
 
 
 async def map_session(node: Node, session: str, chat_id: str) -> str | None:
@@ -11,7 +11,7 @@ async def map_session(node: Node, session: str, chat_id: str) -> str | None:
     for name, value in (("session", session), ("chat_id", chat_id)):
         if not envelope.is_name(value):
             raise MeshError(f"{name} must be {envelope.VALUE_RULE}")
-    await node.store.write(facts.put, "session", session.lower(), chat_id)
+    await node.store.write(keyvalue.put, "session", session.lower(), chat_id)
     if node.settings.chat_mapping == "session":
         return None
     return f"Session tokens route only with chat_mapping: session, and it is {node.settings.chat_mapping}."

@@ -28,7 +28,7 @@ from diploid_mesh.store.peers import Policy
 @with_settings("url", "port")
 async def init(settings: Settings, role: str | None, description: str | None, as_json: bool) -> None:
     """Create a key, an identity and a store. What exists is kept."""
-    from diploid_mesh.transport.listener import reserve_url
+    from diploid_mesh.links.http.listener import reserve_url
 
     async with open_node(settings, create=True) as node:
         url = reserve_url(node.own, settings)

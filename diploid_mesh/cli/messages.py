@@ -16,7 +16,7 @@ from diploid_mesh.settings import Settings
 from diploid_mesh.store import history
 from diploid_mesh.store.messages import Message, Status
 from diploid_mesh.text import one_line, printable
-from diploid_mesh.turns.drafts import Draft
+from diploid_mesh.mail.drafts import Draft
 
 _ROW = "{:<14}  {:<8}  {:<3}  {:<12}  {:<9}  {:<8}  {}"
 

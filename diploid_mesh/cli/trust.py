@@ -41,7 +41,7 @@ async def invite(node: Node, minutes: float) -> None:
 @with_settings("host", "port", "url")
 async def join(settings: Settings, code: str) -> None:
     """Pair with the peer that printed CODE. Creates our identity if there is none."""
-    from diploid_mesh.transport.listener import reserve_url
+    from diploid_mesh.links.http.listener import reserve_url
 
     inviter = invites.parse(code)
     async with open_node(settings, create=True) as node:

@@ -13,7 +13,7 @@ from diploid_mesh.store import browsing, messages
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.peers import Policy
 from diploid_mesh.text import encodable
-from diploid_mesh.turns.drafts import Caller, Draft
+from diploid_mesh.mail.drafts import Caller, Draft
 
 
 def router(node: Node) -> APIRouter:

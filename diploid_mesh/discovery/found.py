@@ -10,7 +10,7 @@ from diploid_mesh.discovery.cards import Card
 from diploid_mesh.errors import MeshError, RejectedError
 from diploid_mesh.node import Node
 from diploid_mesh.protocol import signing
-from diploid_mesh.store import facts, lanes, rates
+from diploid_mesh.store import keyvalue, lanes, rates
 from diploid_mesh.store.database import Tx
 
 #: The `source` of an identity that discovery wrote.
@@ -50,7 +50,7 @@ def note(tx: Tx, card: Card, dialled: str | None) -> bool:
     """Keep `card` as a candidate, and say whether it is a new one. Raises RejectedError past a limit."""
     saved, id = _saved(tx), f"{card.name} {signing.fingerprint(card.key)}"
     for stale in [key for key, one in saved.items() if _expired(tx, one)]:
-        facts.drop(tx, "candidate", stale)
+        keyvalue.drop(tx, "candidate", stale)
         del saved[stale]
     before = saved.get(id)
     url = dialled or (before.url if before and before.url in card.urls else card.urls[0])
@@ -66,7 +66,7 @@ def note(tx: Tx, card: Card, dialled: str | None) -> bool:
         raise RejectedError(429, "too many new candidates in one minute; greet again later", retry_after=wait)
     else:
         rates.use(tx, _BUCKET, CHANGES_PER_MINUTE)
-    facts.put(tx, "candidate", id, json.dumps(asdict(candidate)))
+    keyvalue.put(tx, "candidate", id, json.dumps(asdict(candidate)))
     return before is None
 
 
@@ -97,7 +97,7 @@ async def admit(node: Node, new: Candidate) -> Identity:
     def settle(tx: Tx) -> None:
         for id, one in _saved(tx).items():
             if one.name == new.name:
-                facts.drop(tx, "candidate", id)
+                keyvalue.drop(tx, "candidate", id)
         lanes.hurry(tx, new.name)
 
     await node.store.write(settle)
@@ -105,7 +105,7 @@ async def admit(node: Node, new: Candidate) -> Identity:
 
 
 def _saved(tx: Tx) -> dict[str, Candidate]:
-    return {id: Candidate(**json.loads(text)) for id, text in facts.every(tx, "candidate").items()}
+    return {id: Candidate(**json.loads(text)) for id, text in keyvalue.every(tx, "candidate").items()}
 
 
 def _expired(tx: Tx, candidate: Candidate) -> bool:

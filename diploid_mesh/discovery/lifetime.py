@@ -13,7 +13,7 @@ from diploid_mesh.errors import ConfigError
 from diploid_mesh.node import Node
 from diploid_mesh.protocol import addresses, signing
 from diploid_mesh.settings import Settings
-from diploid_mesh.store import facts
+from diploid_mesh.store import keyvalue
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ def prepared(settings: Settings) -> Settings:
             f"discover: the network cannot reach the host {host}; leave host out, or give an IPv4 address"
         )
     if port == 0:  # Our URL may be a proxy's, and would then not tell which port we got.
-        from diploid_mesh.transport import server
+        from diploid_mesh.links.http import server
 
         with server.bind(host, 0) as listener:
             port = listener.getsockname()[1]
@@ -91,8 +91,8 @@ async def _move_own_url(node: Node, here: list[str], port: int) -> None:
         return
     host = addresses.host_of(url)
     if host not in here:
-        if not addresses.is_loopback(host) and url != await node.store.read(facts.get, "host", _OUR_URL):
+        if not addresses.is_loopback(host) and url != await node.store.read(keyvalue.get, "host", _OUR_URL):
             return
         url = addresses.url_for("http", here[0], port, urlsplit(url).path)
         await asyncio.to_thread(node.own.register, url=url)
-    await node.store.write(facts.put, "host", _OUR_URL, url)
+    await node.store.write(keyvalue.put, "host", _OUR_URL, url)

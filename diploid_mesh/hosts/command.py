@@ -13,7 +13,7 @@ from diploid_mesh.node import Node
 from diploid_mesh.protocol.wire import MAX_REQUEST_BYTES
 from diploid_mesh.store.messages import Message
 from diploid_mesh.store.turns import Turn
-from diploid_mesh.turns.dispatcher import Host
+from diploid_mesh.mail.dispatcher import Host
 
 _ERROR_TAIL = 250
 _MAX_OUTPUT_BYTES = 256 * 1024 * 1024

@@ -15,7 +15,7 @@ from diploid_mesh.mcp.toolkit import as_dict
 from diploid_mesh.node import Node
 from diploid_mesh.store import messages
 from diploid_mesh.store.messages import Message
-from diploid_mesh.turns import prompt
+from diploid_mesh.mail import prompt
 
 _PAGE = 20
 

@@ -15,7 +15,7 @@ from diploid_mesh.mcp.toolkit import current_caller, tool
 from diploid_mesh.node import Node
 from diploid_mesh.protocol.envelope import Action, Reply
 from diploid_mesh.settings import AnyCase, CommaList
-from diploid_mesh.turns.drafts import Caller, Draft
+from diploid_mesh.mail.drafts import Caller, Draft
 
 # Models write a Telegram chat id as a number.
 _NumberAsText = BeforeValidator(lambda value: str(value) if type(value) is int else value)

@@ -11,7 +11,7 @@ from diploid_mesh.mcp.cancelling import Cancelling
 from diploid_mesh.mcp.channel import Channel
 from diploid_mesh.mcp.toolkit import ToolServer
 from diploid_mesh.node import Node
-from diploid_mesh.turns.drafts import Caller
+from diploid_mesh.mail.drafts import Caller
 
 
 def build(node: Node, caller: Caller, *, push: bool = False, daily: bool = False) -> MCPServer:

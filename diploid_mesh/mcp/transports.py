@@ -49,7 +49,7 @@ def http_app(server: MCPServer) -> ASGIApp:
 
 
 async def over_http(server: MCPServer, node: Node, host: str, port: int) -> None:
-    from diploid_mesh.transport import server as http
+    from diploid_mesh.links.http import server as http
 
     settings = node.settings
     token = access.token(settings, node.state_path)

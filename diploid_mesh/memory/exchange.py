@@ -15,7 +15,7 @@ from diploid_mesh.memory.coupling import Coupling, Vectors
 from diploid_mesh.memory.partners import Partner
 from diploid_mesh.memory.shared import SharedMemory
 from diploid_mesh.protocol.signing import canonical_json
-from diploid_mesh.store import messages, outbox_frames
+from diploid_mesh.store import messages, frames
 from diploid_mesh.store.database import Tx
 
 STATE_FRAME, ENTRIES_FRAME = "memory-state", "memory-entries"
@@ -57,13 +57,13 @@ class Exchange:
         self, tx: Tx, vectors: Vectors, strangers: set[str], judged: list[tuple[Partner, Coupling]]
     ) -> None:
         """At most one frame of each kind waits for a peer, however long it is away."""
-        stating, sending = (outbox_frames.waiting(tx, kind) for kind in (STATE_FRAME, ENTRIES_FRAME))
+        stating, sending = (frames.waiting(tx, kind) for kind in (STATE_FRAME, ENTRIES_FRAME))
         beat = int(tx.now // partners.HEARTBEAT_SECONDS)
         told = f"{beat} {hashlib.sha256(canonical_json(vectors)).hexdigest()}"
         for name in (strangers | {partner.name for partner, _ in judged if partner.told != told}) - stating:
             # A greeting asks for the peer's state in return. One without shared memory just refuses it.
             state = {"vectors": vectors, "have": partners.get(tx, name).have, "greeting": name in strangers}
-            outbox_frames.queue(tx, name, STATE_FRAME, state)
+            frames.queue(tx, name, STATE_FRAME, state)
             partners.update(tx, name, told=told)
         for partner, how in judged:
             if partner.name not in sending:
@@ -84,7 +84,7 @@ class Exchange:
                 break
             batch.append({"version": version, **fields})
         if batch:
-            outbox_frames.queue(
+            frames.queue(
                 tx, partner.name, ENTRIES_FRAME, {"after": after if coupled else None, "changes": batch}
             )
             partners.update(tx, partner.name, **{"sent" if coupled else "withdrawn": batch[-1]["version"]})

@@ -17,7 +17,7 @@ from diploid_mesh.node import Node
 from diploid_mesh.protocol.envelope import Envelope, is_value
 from diploid_mesh.protocol.frames import Frame
 from diploid_mesh.protocol.wire import Request
-from diploid_mesh.store import facts, lanes, messages, peers
+from diploid_mesh.store import keyvalue, lanes, messages, peers
 from diploid_mesh.store.database import Tx
 from diploid_mesh.text import one_line
 
@@ -46,8 +46,8 @@ async def _agree_on_settings(node: Node) -> None:
     settings = node.settings.memory
     if node.role == "server" or (node.role == "standby" and "server" not in await node.store.roles()):
         deciding = settings.model_dump_json(include={"profile", "share_with", "context_chars"})
-        await node.store.write(facts.put, "host", "memory", deciding)
-    elif saved := await node.store.read(facts.get, "host", "memory"):
+        await node.store.write(keyvalue.put, "host", "memory", deciding)
+    elif saved := await node.store.read(keyvalue.get, "host", "memory"):
         node.settings.memory = settings.model_copy(update=json.loads(saved))
 
 

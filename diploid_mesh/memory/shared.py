@@ -12,7 +12,7 @@ from diploid_mesh.memory.encoders import choice
 from diploid_mesh.memory.entries import Entry
 from diploid_mesh.memory.partners import Partner
 from diploid_mesh.node import Node
-from diploid_mesh.store import outbox_frames
+from diploid_mesh.store import frames
 from diploid_mesh.text import encodable
 
 log = logging.getLogger(__name__)
@@ -114,7 +114,7 @@ class SharedMemory:
         kept = await self.remember(mood, [entries.MOOD_TAG])
         names, news = list(await self.couplings()), {"mood": encodable(mood), "time": time.time()}
         await self.node.store.write(
-            lambda tx: [outbox_frames.queue(tx, name, MOOD_FRAME, news) for name in names]
+            lambda tx: [frames.queue(tx, name, MOOD_FRAME, news) for name in names]
         )
         return Remembered(kept.key, names, kept.note)
 

@@ -13,7 +13,7 @@ from diploid_mesh.mirror import feed
 from diploid_mesh.node import Node
 from diploid_mesh.protocol import backoff, wire
 from diploid_mesh.protocol.addresses import Scope
-from diploid_mesh.store import facts, notices
+from diploid_mesh.store import keyvalue, notices
 from diploid_mesh.store.notices import Event, Notice
 from diploid_mesh.text import one_line
 
@@ -66,7 +66,7 @@ class _Bot:
         store, configured = self._node.store, str(self._settings.chat_id)
         failing_since = None
         while True:
-            chat_id = await store.read(facts.get, "telegram", configured) or configured
+            chat_id = await store.read(keyvalue.get, "telegram", configured) or configured
             status, fields = await self._post(chat_id, text)
             parameters = found if isinstance(found := fields.get("parameters"), dict) else {}
             said = one_line(str(fields.get("description", "")).replace(str(self._settings.bot_token), "…"))
@@ -74,7 +74,7 @@ class _Bot:
             if status == 200:
                 return chat_id
             if isinstance(moved_to, int) and str(moved_to) != chat_id:
-                await store.write(facts.put, "telegram", configured, str(moved_to))
+                await store.write(keyvalue.put, "telegram", configured, str(moved_to))
                 wait = _CHAT_PAUSE
             elif status < 500 and status != 429:
                 log.warning(

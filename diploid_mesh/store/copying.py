@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 from diploid_mesh.errors import ConfigError
-from diploid_mesh.store import facts, opening, schema
+from diploid_mesh.store import keyvalue, opening, schema
 from diploid_mesh.store.database import Database
 
 
@@ -27,7 +27,7 @@ def move(source: Database, target: Database) -> int:
         if source.living(tx) != {source.owner}:
             raise ConfigError(f"{source.label}: other processes have it open; stop them first")
         count = _copy(source, target)
-        facts.put(tx, "store", "moved_to", target.label)
+        keyvalue.put(tx, "store", "moved_to", target.label)
     return count
 
 

@@ -1,7 +1,7 @@
 """Where an accepted message waits, and the ways out of the inbox other than a turn."""
 
 from diploid_mesh.settings import Settings
-from diploid_mesh.store import facts, messages, notices, peers, rates
+from diploid_mesh.store import keyvalue, messages, notices, peers, rates
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 
@@ -50,12 +50,12 @@ def release_some(tx: Tx, peer: str | None, limit: int) -> int:
 
 
 def note_hosted(tx: Tx) -> None:
-    facts.put(tx, "host", "owner", tx.owner)
+    keyvalue.put(tx, "host", "owner", tx.owner)
 
 
 def host(tx: Tx, living: set[str]) -> str | None:
     """The running process that gives messages their turns, if there is one."""
-    owner = facts.get(tx, "host", "owner")
+    owner = keyvalue.get(tx, "host", "owner")
     return owner if owner in living else None
 
 
@@ -123,10 +123,10 @@ def put_back(tx: Tx, before: Message) -> Message:
 
 def note_fetched(tx: Tx, fetched: list[Message]) -> None:
     if found := [message for message in fetched if message.kind == "message"]:
-        facts.put(tx, "host", "fetched", str(max(found, key=lambda message: message.hops).seq))
+        keyvalue.put(tx, "host", "fetched", str(max(found, key=lambda message: message.hops).seq))
 
 
 def last_fetched(tx: Tx) -> Message | None:
     """Of the latest fetch, the message at the end of the longest chain."""
-    seq = facts.get(tx, "host", "fetched")
+    seq = keyvalue.get(tx, "host", "fetched")
     return messages.first(tx, "seq = :seq", seq=int(seq)) if seq else None

@@ -4,7 +4,7 @@ import importlib.util
 from pathlib import Path
 
 from diploid_mesh.errors import ConfigError
-from diploid_mesh.store import facts, schema
+from diploid_mesh.store import keyvalue, schema
 from diploid_mesh.store.database import Database
 from diploid_mesh.store.sqlite import Sqlite
 
@@ -24,7 +24,7 @@ def open_database(url: str | None, folder: Path, name: str, role: str) -> Databa
     try:
         schema.migrate(database)
         with database.reading() as tx:
-            if moved_to := facts.get(tx, "store", "moved_to"):
+            if moved_to := keyvalue.get(tx, "store", "moved_to"):
                 raise ConfigError(f"{database.label}: this store was moved to {moved_to}; set store_url")
     except BaseException:
         database.close()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from diploid_mesh.store import facts, messages
+from diploid_mesh.store import keyvalue, messages
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 
@@ -13,7 +13,7 @@ _SEEN = ("running", "done", "queued", "delivered", "failed")
 
 def closes(tx: Tx, ref: str, named: Iterable[Message]) -> bool:
     """Whether `ref`, which names the messages `named`, may not be answered."""
-    return any(message.reply == "end" for message in named) or facts.get(tx, "closed", ref) is not None
+    return any(message.reply == "end" for message in named) or keyvalue.get(tx, "closed", ref) is not None
 
 
 def is_closed(tx: Tx, message: Message) -> bool:
@@ -107,5 +107,5 @@ def last_with_each_peer(tx: Tx, chat_id: str) -> list[Message]:
 
 def import_closed(tx: Tx, anchors: list[str]) -> None:
     for anchor in anchors:
-        if facts.get(tx, "closed", anchor) is None:
-            facts.put(tx, "closed", anchor)
+        if keyvalue.get(tx, "closed", anchor) is None:
+            keyvalue.put(tx, "closed", anchor)

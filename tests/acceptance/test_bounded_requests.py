@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
-from diploid_mesh.transport import connections, endpoint
+from diploid_mesh.links.http import connections, endpoint
 from tests.support.outsider import Outsider
 
 MIB = 1024 * 1024

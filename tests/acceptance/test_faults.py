@@ -20,7 +20,7 @@ import asyncio, pathlib, sys
 from diploid_mesh import settings
 from diploid_mesh.actions.sending import send
 from diploid_mesh.node import open_node
-from diploid_mesh.turns.drafts import Caller, Draft
+from diploid_mesh.mail.drafts import Caller, Draft
 
 async def main(vault, label, count):
     async with open_node(settings.load({"agent_name": "ada", "vault_path": vault})) as node:

@@ -13,7 +13,7 @@ from mesh_core.envelope import MeshEnvelope, parse_envelope
 
 from diploid_mesh.actions import sending
 from diploid_mesh.protocol import signing
-from diploid_mesh.turns.drafts import Caller, Draft
+from diploid_mesh.mail.drafts import Caller, Draft
 from tests.support.nodes import stored
 from tests.support.outsider import Outsider
 

@@ -6,7 +6,7 @@ from playwright.async_api import expect
 
 from diploid_mesh.actions import sending
 from diploid_mesh.store import messages
-from diploid_mesh.turns.drafts import Caller, Draft
+from diploid_mesh.mail.drafts import Caller, Draft
 from tests.console.seeding import put
 from tests.support.nodes import Scripted, stored
 from tests.support.waiting import eventually

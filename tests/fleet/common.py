@@ -2,7 +2,7 @@
 
 from diploid_mesh.actions import sending
 from diploid_mesh.protocol import answers
-from diploid_mesh.turns.drafts import Caller, Draft
+from diploid_mesh.mail.drafts import Caller, Draft
 from tests.support.outsider import Outsider, http
 
 

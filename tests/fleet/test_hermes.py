@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from diploid_mesh.memory import receiving
-from diploid_mesh.store import outbox_frames
+from diploid_mesh.store import frames
 from tests.fleet.common import enrol, real_answers, send
 from tests.support import environments
 from tests.support.nodes import Scripted
@@ -102,7 +102,7 @@ async def test_shared_memory_never_wakes_it(hermes, nodes):
     await eventually(lambda: lin.memory.recall("502"))
 
     async def greeting_is_over():
-        return "hermes" not in await ada.store.read(outbox_frames.waiting, "memory-state")
+        return "hermes" not in await ada.store.read(frames.waiting, "memory-state")
 
     await eventually(greeting_is_over)
     marker = await send(ada, "hermes", "the only message")

@@ -11,8 +11,8 @@ import pytest
 
 from diploid_mesh.actions import sending
 from diploid_mesh.errors import StoreError
-from diploid_mesh.store import facts, peers
-from diploid_mesh.turns.drafts import Caller, Draft
+from diploid_mesh.store import keyvalue, peers
+from diploid_mesh.mail.drafts import Caller, Draft
 from tests.support.nodes import Scripted, stored
 from tests.support.outsider import Outsider
 from tests.support.waiting import eventually
@@ -172,7 +172,7 @@ async def test_a_failed_write_gives_503_and_the_retry_is_new(nodes, ada):
 async def test_chat_mapping(nodes, ada, vault, mode, fallback, expected):
     chat_map = {"review": "R", "ada": "A"}
     lin = await nodes.open("lin", chat_mapping=mode, fallback_chat_id=fallback, chat_map=chat_map)
-    await lin.store.write(facts.put, "session", "later", "L")
+    await lin.store.write(keyvalue.put, "session", "later", "L")
     question = await ask(lin, "asker")
     answers = [
         *[await ada.tell(lin, session=session) for session in ("Review", "later", "unmapped")],

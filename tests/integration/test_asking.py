@@ -6,7 +6,7 @@ import pytest
 
 from diploid_mesh.actions import asking, broadcasting, inbox, sending
 from diploid_mesh.errors import MeshError, SendRefusedError
-from diploid_mesh.turns.drafts import Caller, Draft
+from diploid_mesh.mail.drafts import Caller, Draft
 from tests.integration.test_mcp import call
 from tests.support.nodes import Scripted, stored
 from tests.support.outsider import Outsider

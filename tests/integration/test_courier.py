@@ -9,7 +9,7 @@ import pytest
 from diploid_mesh.actions import sending
 from diploid_mesh.errors import MeshError, SendRefusedError
 from diploid_mesh.store import lanes, peers
-from diploid_mesh.turns.drafts import Caller, Draft
+from diploid_mesh.mail.drafts import Caller, Draft
 from tests.support.nodes import stored
 from tests.support.outsider import Outsider
 from tests.support.stub import Stub
@@ -53,7 +53,7 @@ async def reaches(node, status, count=1):
 async def test_order_holds_through_failures(nodes, ada, stub):
     lin = await nodes.open("lin", delivery_backoff=0)
     stub.script = [BUSY, None, stub.default, (500, b"")]
-    await asyncio.gather(*(lin.store.write(lin.outgoing.queue, Draft("ada", n), Caller()) for n in "123"))
+    await asyncio.gather(*(lin.store.write(lin.outbound.queue, Draft("ada", n), Caller()) for n in "123"))
     delivered = await reaches(lin, "delivered", 3)
     assert "".join(seen.text for seen in stub.seen) == "111223"
     assert [(m.attempts, m.error) for m in delivered] == [(3, None), (2, None), (1, None)]
@@ -104,7 +104,7 @@ async def test_a_rest_is_cut_short(nodes, lin, ada, stub, event):
 
 async def test_contact_during_a_failing_try_is_not_lost(lin, ada, stub, gate):
     stub.script = [lambda _: gate.wait() and None]
-    await lin.store.write(lin.outgoing.queue, Draft("ada", "hi"), Caller())
+    await lin.store.write(lin.outbound.queue, Draft("ada", "hi"), Caller())
     await eventually(lambda: stub.seen)
     await ada.tell(lin)
     gate.set()

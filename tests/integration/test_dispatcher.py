@@ -7,7 +7,7 @@ import pytest
 from diploid_mesh.actions import sending
 from diploid_mesh.errors import TurnFailedError
 from diploid_mesh.store import lanes, peers
-from diploid_mesh.turns.dispatcher import MAX_CRASHES, Dispatcher
+from diploid_mesh.mail.dispatcher import MAX_CRASHES, Dispatcher
 from tests.support.nodes import Scripted, stored
 from tests.support.outsider import Outsider
 from tests.support.waiting import eventually
@@ -150,7 +150,7 @@ async def test_a_claim_is_taken_over_only_once_its_owner_is_gone(nodes, ada):
 async def test_only_a_message_that_crashes_us_again_and_again_fails(nodes, ada):
     first = await nodes.open("lin", "client")
     await ada.tell(first, "deadly")
-    dispatcher = Dispatcher("lin", first.settings, first.store, first.outgoing, Scripted())
+    dispatcher = Dispatcher("lin", first.settings, first.store, first.outbound, Scripted())
     for _ in range(MAX_CRASHES):
         [message] = await stored(first, status="pending")
         await first.store.write(dispatcher.interrupted, message, crashed=True)

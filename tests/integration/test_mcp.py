@@ -7,7 +7,7 @@ import pytest
 from mcp import Client
 
 from diploid_mesh.mcp import server
-from diploid_mesh.turns.drafts import Caller
+from diploid_mesh.mail.drafts import Caller
 from tests.support.outsider import Outsider
 from tests.support.processes import free_port
 

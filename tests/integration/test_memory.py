@@ -6,8 +6,8 @@ import pytest
 from diploid_mesh.actions import broadcasting, overview
 from diploid_mesh.errors import MeshError
 from diploid_mesh.memory import receiving, search, shared
-from diploid_mesh.store import outbox_frames
-from diploid_mesh.turns.drafts import Caller
+from diploid_mesh.store import frames
+from diploid_mesh.mail.drafts import Caller
 from tests.integration.test_mcp import call
 from tests.support.nodes import stored
 from tests.support.outsider import Outsider
@@ -222,7 +222,7 @@ async def test_a_peer_with_memory_off_is_sent_nothing_that_it_would_refuse(peer,
     plain = await nodes.open("lin", listen=True)
     ada = await peer("ada")
     await eventually(lambda: plain.receiver.answers)
-    await eventually(lambda: ada.node.store.read(lambda tx: not outbox_frames.waiting(tx, "memory-state")))
+    await eventually(lambda: ada.node.store.read(lambda tx: not frames.waiting(tx, "memory-state")))
     assert set(plain.receiver.answers) == {200}
 
     # 0.2.0 sends its greeting whatever the probe says.

@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from diploid_mesh.actions import sending
-from diploid_mesh.turns import prompt
-from diploid_mesh.turns.drafts import Caller, Draft
+from diploid_mesh.mail import prompt
+from diploid_mesh.mail.drafts import Caller, Draft
 from tests.support.nodes import Scripted
 from tests.support.outsider import Outsider
 from tests.support.waiting import eventually

@@ -16,7 +16,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from diploid_mesh.dialer import Response
 from diploid_mesh.errors import UnreachableError
 from diploid_mesh.store import failures, inbox, peers
-from diploid_mesh.turns.drafts import Caller, Draft
+from diploid_mesh.mail.drafts import Caller, Draft
 from tests.support.nodes import Nodes, stored
 from tests.support.outsider import Outsider
 from tests.support.waiting import eventually
@@ -222,7 +222,7 @@ class Delivery(RuleBasedStateMachine):
     @rule(to=st.lists(st.sampled_from(list(PEERS)), min_size=1, max_size=3))
     def queue(self, to):
         for peer in to:
-            queued = self.run(self.lin.store.write(self.lin.outgoing.queue, Draft(peer, "hello"), Caller()))
+            queued = self.run(self.lin.store.write(self.lin.outbound.queue, Draft(peer, "hello"), Caller()))
             self.sent[queued.message.id] = Sent(peer)
 
     @precondition(lambda self: self.under_way)

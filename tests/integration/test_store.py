@@ -9,7 +9,7 @@ import time
 import pytest
 
 from diploid_mesh.errors import ConfigError, SendRefusedError, StoreError
-from diploid_mesh.store import facts, messages, retention, schema
+from diploid_mesh.store import keyvalue, messages, retention, schema
 from tests.support.nodes import stored
 from tests.support.outsider import Outsider
 
@@ -52,7 +52,7 @@ async def test_a_failing_job_keeps_nothing_and_harms_no_neighbour(nodes, fault, 
 
     def job(name):
         def work(tx):
-            facts.put(tx, "session", name, "kept")
+            keyvalue.put(tx, "session", name, "kept")
             tx.then(lambda: effects.append(name))
             return fault(tx) if name == "b" else name
 
@@ -60,20 +60,20 @@ async def test_a_failing_job_keeps_nothing_and_harms_no_neighbour(nodes, fault, 
 
     a, b, c = await in_one_batch(lin.store, map(job, "abc"))
     assert (a, type(b), c) == ("a", error, "c")
-    assert [await lin.store.read(facts.get, "session", name) for name in "abc"] == ["kept", None, "kept"]
+    assert [await lin.store.read(keyvalue.get, "session", name) for name in "abc"] == ["kept", None, "kept"]
     assert effects == ["a", "c"]
 
 
 async def test_a_write_before_the_wait_wakes_both_nodes(nodes):
     server, client = await nodes.open("lin"), await nodes.open("lin", "client")
     with server.store.watch("fact:session") as far, client.store.watch("fact:session") as near:
-        await client.store.write(facts.put, "session", "a", "1")
+        await client.store.write(keyvalue.put, "session", "a", "1")
         await asyncio.wait_for(asyncio.gather(far.wait(600), near.wait(600)), 60)
     assert await server.store.roles() == {"server", "client"}
     await nodes.close(client)
     assert await server.store.roles() == {"server"}
     with pytest.raises(StoreError, match="has stopped"):
-        await client.store.write(facts.put, "session", "a")
+        await client.store.write(keyvalue.put, "session", "a")
 
 
 async def test_an_upgrade_is_whole_keeps_data_and_shuts_out_the_older_release(nodes, ada):

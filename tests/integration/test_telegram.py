@@ -8,7 +8,7 @@ import pytest
 
 from diploid_mesh.actions import sending
 from diploid_mesh.mirror import telegram
-from diploid_mesh.turns.drafts import Caller, Draft
+from diploid_mesh.mail.drafts import Caller, Draft
 from tests.support.outsider import Outsider
 from tests.support.stub import Stub
 from tests.support.waiting import eventually

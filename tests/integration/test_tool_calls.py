@@ -15,8 +15,8 @@ from diploid_mesh.actions import asking, inbox
 from diploid_mesh.mcp import server, transports
 from diploid_mesh.memory import receiving
 from diploid_mesh.store import messages
-from diploid_mesh.transport import server as http
-from diploid_mesh.turns.drafts import Caller, Draft
+from diploid_mesh.links.http import server as http
+from diploid_mesh.mail.drafts import Caller, Draft
 from tests.integration.test_mcp import call, client
 from tests.support.nodes import Scripted, stored
 from tests.support.outsider import Outsider

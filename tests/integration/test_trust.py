@@ -10,8 +10,8 @@ from diploid_mesh.actions import control, inbox, pairing, rotation, sending
 from diploid_mesh.directory import keys
 from diploid_mesh.errors import MeshError
 from diploid_mesh.protocol import invites, signing
-from diploid_mesh.store import outbox_frames
-from diploid_mesh.turns.drafts import Caller, Draft
+from diploid_mesh.store import frames
+from diploid_mesh.mail.drafts import Caller, Draft
 from tests.support.nodes import Scripted, stored
 from tests.support.outsider import Outsider
 from tests.support.waiting import eventually
@@ -123,7 +123,7 @@ async def test_another_implementation_gets_probes_only_and_the_old_key(peer, stu
     assert (await rotation.rotate(ada)).manual == ["hermes"]
     assert await status(ada, "hermes") == "delivered"
     assert {request.json.get("kind") for request in stub.seen} == {"probe", None}
-    assert await ada.store.read(outbox_frames.waiting, "rotate") == set()
+    assert await ada.store.read(frames.waiting, "rotate") == set()
 
 
 async def test_a_rotation_cut_off_before_the_vault_is_finished_at_the_next_start(pair, peer, nodes):

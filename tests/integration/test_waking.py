@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from diploid_mesh.actions import control, inbox, sending
-from diploid_mesh.turns.drafts import Caller, Draft
+from diploid_mesh.mail.drafts import Caller, Draft
 from diploid_mesh.windows import waking
 from tests.support.nodes import stored
 from tests.support.waiting import eventually

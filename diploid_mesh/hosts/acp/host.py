@@ -28,12 +28,12 @@ from diploid_mesh.hosts.acp.permissions import Policy
 from diploid_mesh.hosts.acp.process import AgentProcess, environment
 from diploid_mesh.hosts.acp.session import Session
 from diploid_mesh.node import Node
-from diploid_mesh.store import facts
+from diploid_mesh.store import keyvalue
 from diploid_mesh.store.messages import Message
 from diploid_mesh.store.turns import Turn
 from diploid_mesh.text import one_line
-from diploid_mesh.turns import prompt
-from diploid_mesh.turns.dispatcher import FinalText, Host
+from diploid_mesh.mail import prompt
+from diploid_mesh.mail.dispatcher import FinalText, Host
 
 log = logging.getLogger(__name__)
 
@@ -151,7 +151,7 @@ class AcpHost(Host):
     async def _open(self, chat_id: str, policy: Policy) -> Session:
         restraints = policy.agent.restraints(policy.allowed)
         session = Session(Client(policy, self._note_unasked), restraints)
-        earlier = await self._node.store.read(facts.get, "acp", chat_id)
+        earlier = await self._node.store.read(keyvalue.get, "acp", chat_id)
         try:
             async with _starting(session.process):
                 words = [*self._words, *restraints.arguments]
@@ -168,7 +168,7 @@ class AcpHost(Host):
                 await session.open([server], earlier)
             if session.lacks_mode and policy.agent is not agents.UNKNOWN:
                 await guarding.note_lapse(self._node, f"the agent has no mode {restraints.modes[0]}")
-            await self._node.store.write(facts.put, "acp", chat_id, session.id)
+            await self._node.store.write(keyvalue.put, "acp", chat_id, session.id)
         except BaseException:
             await self._end(chat_id, session)
             raise
@@ -185,7 +185,7 @@ class AcpHost(Host):
         # A prompt stays in its session, where the model would refuse it along with every later one.
         # A first failure may be chance, and does not cost the conversation.
         if message.attempts > 1 or self._node.settings.max_turn_attempts == 1:
-            await self._node.store.write(facts.drop, "acp", message.chat_id)
+            await self._node.store.write(keyvalue.drop, "acp", message.chat_id)
         return TurnFailedError(f"the agent answered with an error: {error}")
 
 

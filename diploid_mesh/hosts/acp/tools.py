@@ -13,8 +13,8 @@ from diploid_mesh import access
 from diploid_mesh.hosts.acp.agents import SERVER_NAME, Json
 from diploid_mesh.mcp import server, transports
 from diploid_mesh.node import Node
-from diploid_mesh.transport import server as http
-from diploid_mesh.turns.drafts import Caller
+from diploid_mesh.links.http import server as http
+from diploid_mesh.mail.drafts import Caller
 
 
 class Tools:

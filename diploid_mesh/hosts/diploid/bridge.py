@@ -20,12 +20,12 @@ from diploid_mesh.loop_thread import LoopThread
 from diploid_mesh.mirror import feed
 from diploid_mesh.node import Node
 from diploid_mesh.protocol.routing import is_telegram_chat
-from diploid_mesh.store import facts, threads
+from diploid_mesh.store import keyvalue, threads
 from diploid_mesh.store.notices import Notice
 from diploid_mesh.store.turns import Turn
-from diploid_mesh.transport.listener import advertised_url
-from diploid_mesh.transport.receiver import Answer, refusal
-from diploid_mesh.turns import prompt
+from diploid_mesh.links.http.listener import advertised_url
+from diploid_mesh.links.http.receiver import Answer, refusal
+from diploid_mesh.mail import prompt
 
 log = logging.getLogger(__name__)
 
@@ -150,7 +150,7 @@ class Bridge:
                 setattr(settings, name, now[name])
         try:
             for name in changed:  # The later word wins over mesh_map_session.
-                await self.node.store.write(facts.drop, "session", name)
+                await self.node.store.write(keyvalue.drop, "session", name)
             self._share_settings()
         except MeshError as error:
             log.warning("%s", error)

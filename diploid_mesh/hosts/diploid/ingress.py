@@ -5,7 +5,7 @@ from diploid_agent.transport.ingress import IngressHandler
 from fastapi import Request, Response
 
 from diploid_mesh.hosts.diploid.bridge import Bridge
-from diploid_mesh.transport.endpoint import Endpoint
+from diploid_mesh.links.http.endpoint import Endpoint
 
 
 class Ingress(IngressHandler):

@@ -18,7 +18,7 @@ from diploid_mesh.hosts.diploid import bridge as bridges
 from diploid_mesh.hosts.diploid.host import Wake
 from diploid_mesh.store import lanes, turns
 from diploid_mesh.store.database import Tx
-from diploid_mesh.turns import outgoing, prompt
+from diploid_mesh.mail import outbound, prompt
 
 _WORK = ("tool_call", "tool_call_update", "agent_thought_chunk", "agent_message_chunk")
 
@@ -84,7 +84,7 @@ class Plugin(StatePlugin):
             # Begun here and not in before_turn, after which the harness can still refuse unannounced.
             if self.chat_id not in bridge.operator_turns:
                 begin = bridge.node.store.write(
-                    turns.begin, self.chat_id, None, outgoing.limits(bridge.node.settings)
+                    turns.begin, self.chat_id, None, outbound.limits(bridge.node.settings)
                 )
                 bridge.operator_turns[self.chat_id] = bridge.thread.call(begin)
             context.prompt = f"{prompt.token_note(bridge.operator_turns[self.chat_id])}\n\n{context.prompt}"

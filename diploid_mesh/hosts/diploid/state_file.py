@@ -9,7 +9,7 @@ from diploid_mesh import files
 from diploid_mesh.errors import MeshError
 from diploid_mesh.protocol import envelope, wire
 from diploid_mesh.protocol.envelope import Envelope
-from diploid_mesh.store import facts, messages
+from diploid_mesh.store import keyvalue, messages
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Direction, Message
 from diploid_mesh.text import encodable
@@ -53,9 +53,9 @@ def _entry(message: Message, own_name: str) -> dict[str, Any]:
 
 def take_over(tx: Tx, chat_id: str, state: dict[str, Any]) -> None:
     """Store the file's threads as finished messages, so that answers and refs still find them."""
-    if facts.get(tx, "imported", chat_id) is not None:
+    if keyvalue.get(tx, "imported", chat_id) is not None:
         return
-    facts.put(tx, "imported", chat_id)
+    keyvalue.put(tx, "imported", chat_id)
     for peer, entry in state["mesh_threads"].items():
         try:
             direction, found = _parse(peer, entry)

@@ -12,8 +12,8 @@ from diploid_mesh.directory.own import Own, machine_addresses
 from diploid_mesh.errors import ConfigError
 from diploid_mesh.protocol import addresses, wire
 from diploid_mesh.settings import Settings
-from diploid_mesh.transport import server
-from diploid_mesh.transport.endpoint import Endpoint, Receive
+from diploid_mesh.links.http import server
+from diploid_mesh.links.http.endpoint import Endpoint, Receive
 
 log = logging.getLogger(__name__)
 

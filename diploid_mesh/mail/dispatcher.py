@@ -22,8 +22,8 @@ from diploid_mesh.store.store import Store
 from diploid_mesh.store.turns import Turn
 from diploid_mesh.store.workers import Settle, Workers
 from diploid_mesh.text import one_line
-from diploid_mesh.turns import loops, outgoing, owed
-from diploid_mesh.turns.outages import Outages
+from diploid_mesh.mail import loops, outbound, owed
+from diploid_mesh.mail.outages import Outages
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ class Host(ABC):
 
 class Dispatcher(Workers[Turn]):
     def __init__(
-        self, name: str, settings: Settings, store: Store, sends: outgoing.Outgoing, host: Host
+        self, name: str, settings: Settings, store: Store, sends: outgoing.Outbound, host: Host
     ) -> None:
         super().__init__(store, "in", settings.max_parallel_turns or host.parallel_turns)
         self._name, self._settings, self._sends, self._host = name, settings, sends, host
@@ -69,7 +69,7 @@ class Dispatcher(Workers[Turn]):
 
     def begin(self, tx: Tx, head: Message) -> Turn:
         message = messages.move(tx, head, "running", attempts=head.attempts + 1, error=None)
-        turn = turns.begin(tx, message.chat_id, message, outgoing.limits(self._settings))
+        turn = turns.begin(tx, message.chat_id, message, outbound.limits(self._settings))
         if message.reply == "yes" and message.serves is None:
             # A fresh request, the usual case, is spared the search: its own answer is the turn's business.
             return turn._replace(text_goes_to=message)

@@ -2,7 +2,7 @@
 
 from diploid_mesh.protocol import routing
 from diploid_mesh.settings import Settings
-from diploid_mesh.store import facts
+from diploid_mesh.store import keyvalue
 from diploid_mesh.store.database import Tx
 
 
@@ -14,6 +14,6 @@ def route(
         session=session,
         asking_chat=asking_chat,
         mode=settings.chat_mapping,
-        mapped=lambda name: facts.get(tx, "session", name) or settings.chat_map.get(name),
+        mapped=lambda name: keyvalue.get(tx, "session", name) or settings.chat_map.get(name),
         fallback=settings.fallback_chat_id,
     )

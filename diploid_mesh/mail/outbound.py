@@ -13,8 +13,8 @@ from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 from diploid_mesh.store.turns import Turn
 from diploid_mesh.text import encodable
-from diploid_mesh.turns import owed
-from diploid_mesh.turns.drafts import Caller, Draft
+from diploid_mesh.mail import owed
+from diploid_mesh.mail.drafts import Caller, Draft
 
 # With no turn to go by, a send this soon after a message continues the chain; a later one is a person's.
 _CHAIN_SECONDS = 600.0
@@ -51,7 +51,7 @@ def limits(settings: Settings) -> turn_rules.Limits:
     )
 
 
-class Outgoing:
+class Outbound:
     def __init__(self, own_name: str, settings: Settings, living: Callable[[Tx], set[str]]) -> None:
         self._name, self._settings, self._living = own_name, settings, living
 

@@ -11,7 +11,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from diploid_mesh.errors import ConfigError
-from diploid_mesh.transport.connections import Pool
+from diploid_mesh.links.http.connections import Pool
 
 _CLOSE_SECONDS = 1.0
 

@@ -17,13 +17,13 @@ from diploid_mesh.protocol import backoff, wire
 from diploid_mesh.protocol.addresses import Scope
 from diploid_mesh.protocol.answers import Outcome
 from diploid_mesh.settings import Settings
-from diploid_mesh.store import failures, lanes, messages, notices, outbox_frames, peers
+from diploid_mesh.store import failures, lanes, messages, notices, frames, peers
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 from diploid_mesh.store.store import Store
 from diploid_mesh.store.workers import Settle, Workers
 from diploid_mesh.text import one_line
-from diploid_mesh.transport.poster import Poster
+from diploid_mesh.links.http.link import Poster
 
 log = logging.getLogger(__name__)
 
@@ -133,7 +133,7 @@ class Courier(Workers[Message]):
     async def _send_frame(self, frame: Message, peer: Identity, url: str, reach: Scope) -> Outcome:
         """A peer logs a warning for a kind that it does not take, and a restart can change which those are.
         So a probe asks each time. Other implementations get that probe at most."""
-        kind = outbox_frames.kind_of(frame)
+        kind = frames.kind_of(frame)
         probe = await self._poster.exchange(peer.name, url, reach, peer.key, "probe", {})
         if probe.answer is None and probe.is_busy:
             return probe.outcome
@@ -149,7 +149,7 @@ class Courier(Workers[Message]):
         if message.kind != "frame":
             peers.note_attempt(tx, message.peer, None if arrived else outcome.cause)
         elif outcome.result != "retry" or self._out_of_tries(message, tx.now):
-            outbox_frames.remove(tx, message)
+            frames.remove(tx, message)
             lanes.release(tx, message)
             return
         if message.status == "cancelled" and not arrived:

@@ -17,7 +17,7 @@ from diploid_mesh.protocol.frames import Frame
 from diploid_mesh.settings import Settings
 from diploid_mesh.store import lanes, peers
 from diploid_mesh.store.store import Store
-from diploid_mesh.transport.admission import Duplicate, admit, blocked
+from diploid_mesh.links.http.admission import Duplicate, admit, blocked
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""How parcels travel. A link proves who sent a parcel, and knows nothing of turns."""

@@ -1,0 +1,1 @@
+"""The direct link: one signed HTTP request for each parcel."""

@@ -1,1 +1,0 @@
-"""HTTP in both directions."""
