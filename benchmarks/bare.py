@@ -8,8 +8,8 @@ import uvloop
 from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse
 
-from diploid_mesh.protocol import signing
 from diploid_mesh.links.http import server
+from diploid_mesh.protocol import signing
 
 
 async def _serve(port: str, name: str, key: str) -> None:

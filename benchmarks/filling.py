@@ -14,12 +14,12 @@ import uvloop
 from benchmarks.bench import CACHE, store_path
 from benchmarks.load import BODY
 from diploid_mesh import settings
+from diploid_mesh.mail import lifecycle, outbound
+from diploid_mesh.mail.inbound import admit
 from diploid_mesh.node import Node, open_node
 from diploid_mesh.protocol.envelope import Envelope
 from diploid_mesh.store import messages, schema, turns
 from diploid_mesh.store.database import Tx
-from diploid_mesh.links.http.admission import admit
-from diploid_mesh.mail import outbound
 
 _UUID = (
     "lower(printf('%s-%s-4%.3s-a%.3s-%s', "
@@ -58,10 +58,10 @@ def _write_threads(tx: Tx, node: Node, peers: list[str]) -> None:
         question = admit(tx, envelope, node.settings)
         assert isinstance(question, messages.Message), question
         turns.end(tx, turns.begin(tx, question.chat_id, question, outbound.limits(node.settings)).token)
-        question = messages.move(tx, question, "done", attempts=1)
+        question = lifecycle.apply(tx, lifecycle.apply(tx, question, "start", attempts=1), "finish")
         node.outbound.answer(tx, question, BODY, cause=question)
     for answer in messages.select(tx, "status = 'queued'"):
-        messages.move(tx, answer, "delivered", attempts=1)
+        lifecycle.apply(tx, answer, "deliver", attempts=1)
     tx.run("DELETE FROM lanes")
 
 

@@ -20,13 +20,13 @@ from diploid_mesh.assembly import open_peer
 from diploid_mesh.discovery import lifetime as discovery
 from diploid_mesh.errors import ConfigError, MeshError, RejectedError
 from diploid_mesh.hosts.function import FunctionHost, Handler
-from diploid_mesh.node import Node
-from diploid_mesh.protocol import wire
-from diploid_mesh.protocol.envelope import Action, Reply
 from diploid_mesh.links.http.endpoint import Endpoint
 from diploid_mesh.links.http.listener import advertised_url
 from diploid_mesh.links.http.receiver import Answer, refusal
 from diploid_mesh.mail.drafts import Caller, Draft
+from diploid_mesh.node import Node
+from diploid_mesh.protocol import wire
+from diploid_mesh.protocol.envelope import Action, Reply
 
 if TYPE_CHECKING:
     from diploid_mesh.memory.entries import Entry

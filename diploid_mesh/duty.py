@@ -27,8 +27,8 @@ async def standing_by(node: Node) -> AsyncIterator[None]:
                 async with AsyncExitStack() as starting:
                     starting.enter_context(lock.acquire(blocking=False))
                     await starting.enter_async_context(node.listening())
-                    node.courier.resident = True
-                    starting.callback(setattr, node.courier, "resident", False)
+                    node.set_resident(True)
+                    starting.callback(node.set_resident, False)
                     await node.store.write(lanes.hurry)
                     on_duty.push_async_exit(starting.pop_all())
 

@@ -16,16 +16,18 @@ from diploid_mesh.directory.own import Own
 from diploid_mesh.directory.trust import Directory
 from diploid_mesh.directory.vault import Vault
 from diploid_mesh.errors import ConfigError, MeshError
+from diploid_mesh.links.http.link import HttpLink
+from diploid_mesh.links.http.receiver import Receiver
+from diploid_mesh.mail import lifecycle, retention, taking, threads
+from diploid_mesh.mail.courier import Courier, FrameCourier
+from diploid_mesh.mail.dispatcher import Dispatcher, Host
+from diploid_mesh.mail.inbound import Inbound
+from diploid_mesh.mail.outbound import Outbound
 from diploid_mesh.settings import Settings
-from diploid_mesh.store import lanes, opening, retention, threads, waiters
+from diploid_mesh.store import conversations, lanes, opening, waiters
 from diploid_mesh.store.database import Database, Tx
 from diploid_mesh.store.messages import Message
 from diploid_mesh.store.store import Store
-from diploid_mesh.mail.courier import Courier
-from diploid_mesh.links.http.link import Poster
-from diploid_mesh.links.http.receiver import Receiver
-from diploid_mesh.mail.dispatcher import Dispatcher, Host
-from diploid_mesh.mail.outbound import Outbound
 
 log = logging.getLogger(__name__)
 
@@ -53,17 +55,22 @@ class Node:
         self.state_path = state_path(settings, own.name)
         self.store = Store(database)
         self.directory = Directory(settings, own, dialer)
-        self.outgoing = Outbound(own.name, settings, database.living)
-        self.poster = Poster(own, settings, dialer)
-        self.courier = Courier(
-            own, settings, self.directory, self.poster, self.store, resident=role == "server"
-        )
-        self.receiver = Receiver(own, settings, self.directory, self.store)
+        self.inbound = Inbound(settings, self.store)
+        self.outbound = Outbound(own.name, settings)
+        self.link = HttpLink(own, settings, self.directory, dialer)
+        self.receiver = Receiver(own, settings, self.directory, self.inbound)
+        self.courier = Courier(own.name, settings, self.store, self.link)
+        self.frame_courier = FrameCourier(own.name, settings, self.store, self.link)
+        self.set_resident(role == "server")
         self.memory: Memory | None = None
         #: Gives a team's boot package for a task. It blocks, and returns None if there is none.
         self.boot: Callable[[str], str | None] = lambda task: None
         self._tasks: set[asyncio.Task[None]] = set()
         self._closed_threads: files.Stamp | None = None
+
+    def set_resident(self, resident: bool) -> None:
+        """Whether this process delivers all mail, or only what its own callers wait for."""
+        self.courier.resident = self.frame_courier.resident = resident
 
     async def is_served(self) -> bool:
         """Whether some process on this store receives and retries."""
@@ -73,12 +80,12 @@ class Node:
         """For hosts that have no sessions to go by."""
         if not self.settings.team.name:
             return None
-        is_first: bool = await self.store.read(threads.is_first_turn, message)
+        is_first: bool = await self.store.read(conversations.is_first_turn, message)
         return await asyncio.to_thread(self.boot, message.body) if is_first else None
 
     def leads(self, tx: Tx) -> bool:
         """Whether this is the one process, of those that stay running, that does what must be done once."""
-        living = self.store.database.living(tx)
+        living = tx.living()
         return tx.owner == min((owner for owner in living if not owner.startswith("client")), default=None)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -118,7 +125,7 @@ class Node:
     @asynccontextmanager
     async def hosting(self, host: Host) -> AsyncIterator[None]:
         """Run turns. On leaving, those under way get `drain_timeout` to finish."""
-        dispatcher = Dispatcher(self.name, self.settings, self.store, self.outgoing, host)
+        dispatcher = Dispatcher(self.name, self.settings, self.store, self.outbound, host)
         task = asyncio.create_task(dispatcher.run())
         try:
             yield
@@ -130,9 +137,8 @@ class Node:
                 await host.close()
 
     async def _free_abandoned_answers(self) -> None:
-        living = self.store.database.living
-        for question in await self.store.read(lambda tx: waiters.abandoned(tx, living(tx))):
-            await self.store.write(waiters.give_up, question, self.settings)
+        for question in await self.store.read(waiters.abandoned):
+            await self.store.write(taking.stop_waiting, question, self.settings)
 
     async def _import_closed_threads(self) -> None:
         stamp = files.stamp(self.own.vault.closed_threads_path)
@@ -142,6 +148,7 @@ class Node:
             self._closed_threads = stamp
 
     async def _start(self) -> None:
+        await self.store.write(lifecycle.install)
         with suppress(ConfigError):  # A server reports it below.
             await self._import_closed_threads()
         if self.role == "server":
@@ -152,6 +159,7 @@ class Node:
             self.every(2, self._import_closed_threads)
             self.every(3600, lambda: retention.prune(self.store, self.settings.retention_days))
         self.spawn(self.courier.run())
+        self.spawn(self.frame_courier.run())
         await asyncio.sleep(0)  # Lets the courier start, so that the first send is claimed as it is queued.
 
     async def _close(self) -> None:
@@ -159,7 +167,7 @@ class Node:
             task.cancel()
         try:
             await asyncio.gather(*self._tasks, return_exceptions=True)
-            await self.courier.drain(_FLUSH_SECONDS)
+            await asyncio.gather(self.courier.drain(_FLUSH_SECONDS), self.frame_courier.drain(_FLUSH_SECONDS))
         finally:
             await self.dialer.close()
             await self.store.close()

@@ -19,10 +19,10 @@ from benchmarks.bench import Bench, alternate, require_stored
 from benchmarks.report import Row
 from diploid_mesh import settings
 from diploid_mesh.actions import reading, sending
-from diploid_mesh.node import Node, open_node
-from diploid_mesh.store import history
 from diploid_mesh.mail import prompt
 from diploid_mesh.mail.drafts import Caller, Draft
+from diploid_mesh.node import Node, open_node
+from diploid_mesh.store import history
 from tests.support.outsider import Outsider
 from tests.support.processes import Peer
 

@@ -5,10 +5,10 @@ from contextlib import suppress
 
 import psutil
 
+from diploid_mesh.mail.drafts import Caller
 from diploid_mesh.node import Node
 from diploid_mesh.store import inbox
 from diploid_mesh.store.database import pid_of
-from diploid_mesh.mail.drafts import Caller
 
 
 async def caller(node: Node, chat_id: str | None = None, *, is_model: bool = False) -> Caller:
@@ -16,7 +16,7 @@ async def caller(node: Node, chat_id: str | None = None, *, is_model: bool = Fal
     too."""
     if token := os.environ.get("MESH_TURN"):
         return Caller(token, chat_id, is_model)
-    host = await node.store.read(lambda tx: inbox.host(tx, node.store.database.living(tx)))
+    host = await node.store.read(inbox.host)
     for parent in psutil.Process().parents():
         with suppress(psutil.Error):
             variables = parent.environ()

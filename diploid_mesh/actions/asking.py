@@ -8,12 +8,13 @@ from typing import Literal
 from diploid_mesh.actions import sending
 from diploid_mesh.actions.pages import Cursor, Page
 from diploid_mesh.errors import SendRefusedError
-from diploid_mesh.node import Node
-from diploid_mesh.store import inbox, messages, waiters
-from diploid_mesh.store.database import Tx
-from diploid_mesh.store.messages import Message
+from diploid_mesh.mail import gate, taking
 from diploid_mesh.mail.drafts import Caller, Draft
 from diploid_mesh.mail.outbound import Queued
+from diploid_mesh.node import Node
+from diploid_mesh.store import messages, waiters
+from diploid_mesh.store.database import Tx
+from diploid_mesh.store.messages import Message
 
 #: Under the minute after which many MCP clients give a call up.
 DEFAULT_TIMEOUT = 50.0
@@ -72,7 +73,7 @@ async def ask(node: Node, draft: Draft, caller: Caller, timeout: float, *, paged
 
 async def _wait(node: Node, question: Message, deadline: float) -> None:
     with node.store.watch(question.topic) as watch:
-        while time.monotonic() < deadline and not await node.store.read(waiters.is_over, question):
+        while time.monotonic() < deadline and not await node.store.read(taking.wait_is_over, question):
             await watch.wait(deadline - time.monotonic())
 
 
@@ -99,13 +100,13 @@ class _Call:
         text = answer.body
         if self._paged:
             text = Page().add_text(text) or ""
-        inbox.note_given(tx, answer, len(text))
+        taking.note_given(tx, answer, len(text))
         return answer, text
 
     def undo(self, tx: Tx) -> None:
         if self._taken:
-            answer = inbox.put_back(tx, self._taken)
-            if answer.status == "reserved":
-                waiters.pass_on(tx, answer, self._node.settings)
+            answer = taking.put_back(tx, self._taken)
+            if answer.status == "pending":
+                gate.judge_again(tx, answer, self._node.settings)
         elif self._question:
-            waiters.give_up(tx, self._question.seq, self._node.settings)
+            taking.stop_waiting(tx, self._question.seq, self._node.settings)

@@ -8,9 +8,9 @@ from dataclasses import replace
 from diploid_mesh.actions import sending
 from diploid_mesh.actions.sending import SendResult
 from diploid_mesh.errors import MeshError, SendRefusedError
+from diploid_mesh.mail.drafts import Caller, Draft
 from diploid_mesh.node import Node
 from diploid_mesh.protocol.envelope import Action, Reply
-from diploid_mesh.mail.drafts import Caller, Draft
 
 MAX_RECIPIENTS = 1000
 

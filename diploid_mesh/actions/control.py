@@ -1,7 +1,8 @@
 """The operator's say over peers and messages."""
 
+from diploid_mesh.mail import failures, gate
 from diploid_mesh.node import Node
-from diploid_mesh.store import failures, inbox, peers
+from diploid_mesh.store import peers
 from diploid_mesh.store.messages import Message
 from diploid_mesh.store.peers import Policy
 
@@ -13,7 +14,7 @@ async def set_policy(node: Node, peer: str, policy: Policy) -> int:
     peer = peer.lower()
     node.own.vault.require(peer)
     await node.store.write(peers.set_policy, peer, policy)
-    while policy != "allow" and await node.store.write(inbox.hold_some, peer, _SLICE) > 0:
+    while policy != "allow" and await node.store.write(gate.hold_some, peer, _SLICE) > 0:
         pass
     return (await node.store.read(peers.totals, peer)).held
 

@@ -8,6 +8,7 @@ from diploid_mesh.actions import excerpts
 from diploid_mesh.actions.excerpts import Excerpts
 from diploid_mesh.actions.pages import Page
 from diploid_mesh.errors import MeshError
+from diploid_mesh.mail import gate, taking
 from diploid_mesh.node import Node
 from diploid_mesh.store import history, inbox, messages
 from diploid_mesh.store.database import Tx
@@ -22,10 +23,9 @@ def unread(
     tx: Tx, node: Node, chat_id: str | None, *, limit: int, after: int = 0, reader: str | None = None
 ) -> list[Message]:
     """What waits for the window whose store owner is `reader`: by default, this very process."""
-    living = node.store.database.living(tx)
-    if inbox.host(tx, living):
+    if inbox.is_hosted(tx):
         raise MeshError(f"{node.name}'s messages arrive as turns, so there is no inbox to fetch from")
-    return inbox.unread(tx, chat_id, limit=limit, living=living, after=after, reader=reader or tx.owner)
+    return inbox.unread(tx, chat_id, limit=limit, after=after, reader=reader or tx.owner)
 
 
 async def fetch(node: Node, chat_id: str | None, *, wait: float, limit: int) -> Excerpts:
@@ -50,19 +50,19 @@ async def _take(node: Node, chat_id: str | None, limit: int) -> Excerpts:
         taken.clear()  # A transaction may run twice.
         page, parts, note = Page(), [], None
         for message in unread(tx, node, chat_id, limit=limit):
-            part = excerpts.onto(page, message, inbox.given_so_far(tx, message))
+            part = excerpts.onto(page, message, taking.given_so_far(tx, message))
             if part is None:
                 break
             taken.append(message)
-            parts.append(replace(part, status=inbox.note_given(tx, message, part.end).status))
+            parts.append(replace(part, status=taking.note_given(tx, message, part.end).status))
             if part.remaining:
                 note = "This message goes on. Call mesh_inbox again for the rest before you answer."
-        inbox.note_fetched(tx, taken)
+        taking.note_fetched(tx, taken)
         return Excerpts(parts, more=bool(unread(tx, node, chat_id, limit=1)), note=note)
 
     def put_back(tx: Tx) -> None:
         for message in taken:
-            inbox.put_back(tx, message)
+            taking.put_back(tx, message)
 
     try:
         return await node.store.write(take)
@@ -75,10 +75,10 @@ async def _take(node: Node, chat_id: str | None, limit: int) -> Excerpts:
 async def release(node: Node, *, peer: str | None = None, id: str | None = None) -> int:
     """Let held messages run: one, a peer's, or all. Returns how many."""
     if id:
-        await node.store.write(lambda tx: inbox.release(tx, history.one_named(tx, id, ("held",))))
+        await node.store.write(lambda tx: gate.release(tx, history.one_named(tx, id, ("held",))))
         return 1
     total = 0
-    while released := await node.store.write(inbox.release_some, peer and peer.lower(), _RELEASE_SLICE):
+    while released := await node.store.write(gate.release_some, peer and peer.lower(), _RELEASE_SLICE):
         total += released
     if peer and not total:
         node.own.vault.require(peer.lower())

@@ -10,9 +10,10 @@ from diploid_mesh.directory import own
 from diploid_mesh.directory.identity import Identity
 from diploid_mesh.directory.vault import Vault
 from diploid_mesh.errors import ConfigError, MeshError
+from diploid_mesh.mail import gate
 from diploid_mesh.node import Node
 from diploid_mesh.protocol import signing
-from diploid_mesh.store import keyvalue, failed_turns
+from diploid_mesh.store import failed_turns, keyvalue
 from diploid_mesh.store import peers as stored_peers
 from diploid_mesh.store.peers import Totals
 from diploid_mesh.text import description_line, role_line
@@ -185,7 +186,7 @@ async def _backlog(node: Node) -> str:
     backlog, queued = sum(t.backlog for t in totals.values()), sum(t.queued for t in totals.values())
     summary = f"{backlog} in the inbox, {queued} in the outbox"
     for name, total in totals.items():
-        if total.at_limit(node.settings):
+        if gate.is_full(total, node.settings):
             raise MeshError(f"{summary}, {name}'s at its limit; let the agent catch up")
         if total.held and total.policy == "allow":
             raise MeshError(f"{summary}, {total.held} held from {name}; run `diploid-mesh release {name}`")

@@ -35,7 +35,9 @@ async def invite(node: Node, minutes: float = DEFAULT_MINUTES) -> Invite:
         for id, saved in keyvalue.every(tx, "invite").items():
             if json.loads(saved)["until"] < tx.now:
                 keyvalue.drop(tx, "invite", id)
-        keyvalue.put(tx, "invite", made.id, json.dumps({"secret": made.secret, "until": tx.now + 60 * minutes}))
+        keyvalue.put(
+            tx, "invite", made.id, json.dumps({"secret": made.secret, "until": tx.now + 60 * minutes})
+        )
 
     await node.store.write(keep)
     return made
@@ -60,7 +62,7 @@ async def join(node: Node, inviter: Invite) -> None:
         "description": own.description,
     }
     # The operator pasted this URL, so it may be a private one.
-    reply = await node.poster.exchange(
+    reply = await node.link.exchange(
         inviter.name, inviter.url, addresses.Scope.PRIVATE, inviter.key, _KIND, offer
     )
     if reply.answer is None:

@@ -6,9 +6,9 @@ from email.utils import parsedate_to_datetime
 
 from diploid_mesh.directory.identity import Identity
 from diploid_mesh.errors import MeshError, UnreachableError
+from diploid_mesh.links.http.link import FrameReply
 from diploid_mesh.node import Node
 from diploid_mesh.protocol import signing, wire
-from diploid_mesh.links.http.link import FrameReply
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ async def probe(node: Node, peer: Identity) -> Probed:
     wrong_url = f"start it, or correct the url in {peer.path}"
     try:
         reach = peer.reach(node.settings.allow_loopback)
-        reply = await node.poster.exchange(peer.name, peer.url, reach, peer.key, "probe", {})
+        reply = await node.link.exchange(peer.name, peer.url, reach, peer.key, "probe", {})
     except UnreachableError as error:
         raise UnreachableError(f"unreachable: {error}; {wrong_url}") from error
     status, said = reply.response.status, reply.outcome.detail

@@ -6,8 +6,9 @@ from collections.abc import AsyncIterator
 from diploid_mesh.actions import excerpts
 from diploid_mesh.actions.excerpts import Excerpt, Excerpts
 from diploid_mesh.actions.pages import Cursor, Page
+from diploid_mesh.mail import taking
 from diploid_mesh.node import Node
-from diploid_mesh.store import history, inbox, messages
+from diploid_mesh.store import history, messages
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 
@@ -74,12 +75,12 @@ async def _note_read_on(node: Node, seq: int, part: Excerpt) -> None:
         advanced.clear()  # A transaction may run twice.
         message = messages.get(tx, seq)
         is_unread = message.status == part.status == "pending"
-        if is_unread and part.offset <= inbox.given_so_far(tx, message) < part.end:
+        if is_unread and part.offset <= taking.given_so_far(tx, message) < part.end:
             advanced.append(message)
-            inbox.note_given(tx, message, part.end)
+            taking.note_given(tx, message, part.end)
 
     try:
         await node.store.write(advance)
     except asyncio.CancelledError:
-        await node.store.write(lambda tx: [inbox.put_back(tx, message) for message in advanced])
+        await node.store.write(lambda tx: [taking.put_back(tx, message) for message in advanced])
         raise

@@ -4,16 +4,18 @@ import asyncio
 import logging
 import time
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from diploid_mesh.actions import membership, probing
 from diploid_mesh.directory.identity import Identity
 from diploid_mesh.errors import MeshError, RejectedError, UnreachableError
+from diploid_mesh.mail.parcels import Sender
 from diploid_mesh.node import Node
 from diploid_mesh.protocol import signing
-from diploid_mesh.protocol.wire import Request
-from diploid_mesh.store import keyvalue, frames
-from diploid_mesh.store.messages import Message
+from diploid_mesh.protocol.frames import Frame
+from diploid_mesh.store import frames, keyvalue
+from diploid_mesh.store.frames import QueuedFrame
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +41,7 @@ class Rotation:
 
 
 def plug_in(node: Node) -> None:
-    node.receiver.frames[_KIND] = lambda request: _take_new_key(node, request)
+    node.inbound.frames[_KIND] = partial(_take_new_key, node)
 
 
 def _claim(name: str, old: signing.PublicKey) -> bytes:
@@ -68,16 +70,12 @@ async def rotate(
     peers = [peer for peer in identities if peer.name != node.name]
     report.manual += broken
     # Queued for all before any is tried, so that an interruption leaves no one out.
-    queued = await node.store.write(
-        lambda tx: [frames.queue(tx, peer.name, _KIND, news) for peer in peers]
-    )
+    queued = await node.store.write(lambda tx: [frames.queue(tx, peer.name, _KIND, news) for peer in peers])
     slots = asyncio.Semaphore(_AT_ONCE)
 
-    async def tell(peer: Identity, frame: Message) -> list[str]:
+    async def tell(peer: Identity, frame: QueuedFrame) -> list[str]:
         async with slots:
-            with node.courier.attending(frame.queue):
-                await node.store.write(lambda tx: tx.announce("out"))
-                await node.courier.settled(frame)
+            await node.frame_courier.send_now(frame)
             try:
                 return report.updated if (await probing.probe(node, peer)).knows_us else report.manual
             except UnreachableError:
@@ -102,12 +100,13 @@ async def _republish(node: Node) -> str | None:
     return None
 
 
-async def _take_new_key(node: Node, request: Request) -> dict[str, Any]:
-    frame, vault = request.frame, node.own.vault
+async def _take_new_key(node: Node, sender: Sender, frame: Frame) -> dict[str, Any]:
+    vault = node.own.vault
     new, until, known = frame.key("key"), frame.data.get("until"), vault.get(frame.sender)
     if known is None or known.key == new:
         return {}
-    request.verify(known.key)  # Never the key before it: that may be the stolen one.
+    if sender.key != known.key:  # The key before it may be the stolen one.
+        raise RejectedError(401, "a change of key must be signed by the present key")
     if not signing.verifies(new, _claim(known.name, known.key), frame.text("proof")):
         raise RejectedError(400, '"proof" is not signed by the new key')
     if not isinstance(until, int | float) or not until >= 0:

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import Literal, TypeVar
 
 from diploid_mesh.errors import HopLimitError, RegistryError, SendRefusedError, StoreError
+from diploid_mesh.mail import failures, outbound
+from diploid_mesh.mail.drafts import Caller, Draft
 from diploid_mesh.node import Node
 from diploid_mesh.protocol import sigma
-from diploid_mesh.store import failures
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
-from diploid_mesh.mail import loops
-from diploid_mesh.mail.drafts import Caller, Draft
 
 T = TypeVar("T")
 
@@ -41,7 +40,7 @@ async def under_rules(node: Node, queue: Callable[[Tx], T]) -> T:
     try:
         return await node.store.write(queue)
     except HopLimitError as refusal:
-        await node.store.write(loops.note_stopped, refusal)  # The refused transaction kept nothing.
+        await node.store.write(outbound.note_loop_stopped, refusal)  # The refused transaction kept nothing.
         raise
 
 

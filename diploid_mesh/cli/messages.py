@@ -10,13 +10,13 @@ from diploid_mesh.actions import ancestry, asking, control, inbox, overview, rea
 from diploid_mesh.actions.sending import SendResult
 from diploid_mesh.assembly import open_peer
 from diploid_mesh.cli.common import echo, echo_json, json_option, read_text, with_node, with_settings
+from diploid_mesh.mail.drafts import Draft
 from diploid_mesh.node import Node
 from diploid_mesh.protocol.envelope import Action, Reply
 from diploid_mesh.settings import Settings
 from diploid_mesh.store import history
 from diploid_mesh.store.messages import Message, Status
 from diploid_mesh.text import one_line, printable
-from diploid_mesh.mail.drafts import Draft
 
 _ROW = "{:<14}  {:<8}  {:<3}  {:<12}  {:<9}  {:<8}  {}"
 

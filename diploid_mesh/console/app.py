@@ -15,9 +15,9 @@ from diploid_mesh.console import changing, memory, reading
 from diploid_mesh.console.guard import API, guarded
 from diploid_mesh.console.pulse import Pulse
 from diploid_mesh.errors import MeshError, StoreError
+from diploid_mesh.links.http import server
 from diploid_mesh.node import Node
 from diploid_mesh.text import one_line, printable
-from diploid_mesh.links.http import server
 
 _LOOPBACK = "127.0.0.1"
 

@@ -8,12 +8,12 @@ from fastapi import APIRouter, Body
 from diploid_mesh.actions import control, inbox, sending
 from diploid_mesh.console.reading import Seq
 from diploid_mesh.console.showing import Json
+from diploid_mesh.mail.drafts import Caller, Draft
 from diploid_mesh.node import Node
 from diploid_mesh.store import browsing, messages
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.peers import Policy
 from diploid_mesh.text import encodable
-from diploid_mesh.mail.drafts import Caller, Draft
 
 
 def router(node: Node) -> APIRouter:

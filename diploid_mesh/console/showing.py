@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from diploid_mesh.mail import failures
 from diploid_mesh.protocol import sigma
-from diploid_mesh.store import failures, history
+from diploid_mesh.store import history
 from diploid_mesh.store.browsing import Thread
 from diploid_mesh.store.messages import Message
 from diploid_mesh.text import one_line, printable

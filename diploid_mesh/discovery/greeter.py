@@ -124,7 +124,7 @@ class Greeter:
             return None
 
     async def _exchange(self, name: str, key: signing.PublicKey, url: str, reach: Scope, **more: Any) -> Card:
-        reply = await self._node.poster.exchange(name, url, reach, key, cards.KIND, self._our_card() | more)
+        reply = await self._node.link.exchange(name, url, reach, key, cards.KIND, self._our_card() | more)
         if reply.answer is None:
             raise MeshError(f"{url} gave no answer signed by {name}: {reply.outcome.detail}")
         answer = Frame(name, self._node.name, "", cards.KIND, reply.answer)

@@ -4,8 +4,8 @@ import importlib.util
 
 from diploid_mesh.errors import ConfigError
 from diploid_mesh.hosts.command import CommandHost
-from diploid_mesh.node import Node
 from diploid_mesh.mail.dispatcher import Host
+from diploid_mesh.node import Node
 
 
 def configured_host(node: Node) -> Host | None:

@@ -9,11 +9,11 @@ from typing import IO
 
 from diploid_mesh.errors import AgentDownError, TurnFailedError
 from diploid_mesh.hosts import children
+from diploid_mesh.mail.dispatcher import Host
 from diploid_mesh.node import Node
 from diploid_mesh.protocol.wire import MAX_REQUEST_BYTES
 from diploid_mesh.store.messages import Message
 from diploid_mesh.store.turns import Turn
-from diploid_mesh.mail.dispatcher import Host
 
 _ERROR_TAIL = 250
 _MAX_OUTPUT_BYTES = 256 * 1024 * 1024

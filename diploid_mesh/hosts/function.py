@@ -7,11 +7,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 from diploid_mesh.errors import TurnFailedError
+from diploid_mesh.mail.dispatcher import Host
 from diploid_mesh.node import Node
 from diploid_mesh.protocol.envelope import Action, Reply
 from diploid_mesh.store import messages
 from diploid_mesh.store.turns import Turn
-from diploid_mesh.mail.dispatcher import Host
 
 
 @dataclass(frozen=True, kw_only=True)

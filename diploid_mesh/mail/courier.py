@@ -1,6 +1,15 @@
-"""Delivers the outbox: one lane for each recipient, so that a dead peer delays no other."""
+"""Delivers the outbox. Each recipient has a lane, so a peer that is down delays no other.
 
-import json
+After each try, the link's Outcome decides:
+
+    accepted, duplicate   The recipient has it.
+    retry                 Something passing is in the way. The lane rests, for longer as the fault lasts.
+    unknown-sender        The recipient does not know us, perhaps not yet. We retry for a grace period.
+    failed                The recipient has refused it, and means it.
+
+Frames travel in the same way, in lanes of their own. They are simply dropped where a message would fail.
+"""
+
 import logging
 import random
 import time
@@ -8,51 +17,52 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import Literal, NamedTuple
 
-from diploid_mesh.directory.identity import Identity
-from diploid_mesh.directory.own import Own
-from diploid_mesh.directory.trust import Directory
-from diploid_mesh.errors import AddressBlockedError, ConfigError, UnreachableError
-from diploid_mesh.protocol import backoff, wire
-from diploid_mesh.protocol.addresses import Scope
+from diploid_mesh.mail import failures, lifecycle
+from diploid_mesh.mail.parcels import Link, Parcel
+from diploid_mesh.mail.workers import Item, Job, Settle, Workers
+from diploid_mesh.protocol import backoff
 from diploid_mesh.protocol.answers import Outcome
+from diploid_mesh.protocol.frames import Frame
 from diploid_mesh.settings import Settings
-from diploid_mesh.store import failures, lanes, messages, notices, frames, peers
+from diploid_mesh.store import frames, lanes, messages, notices, peers
 from diploid_mesh.store.database import Tx
+from diploid_mesh.store.frames import QueuedFrame
 from diploid_mesh.store.messages import Message
 from diploid_mesh.store.store import Store
-from diploid_mesh.store.workers import Settle, Workers
 from diploid_mesh.text import one_line
-from diploid_mesh.links.http.link import Poster
 
 log = logging.getLogger(__name__)
 
 MAX_PARALLEL_PEERS = 256
+#: Time for the recipient's operator to add our key, for its registry to return, or for NTP to set its clock.
+GRACE_SECONDS = 3600.0
+
 _FIRST_LOOK = 0.02
 _SHORTEST_REST = 0.05
 
 
-class Courier(Workers[Message]):
+class _Courier(Workers[Item, Job]):
     """A `resident` courier works on every lane. Any other works only while a sender in its process waits."""
 
+    # The recipient recognises a request that it gets twice.
+    takes_overdue_claims = True
+
     def __init__(
-        self,
-        own: Own,
-        settings: Settings,
-        directory: Directory,
-        poster: Poster,
-        store: Store,
-        *,
-        resident: bool,
+        self, name: str, settings: Settings, store: Store, link: Link, direction: Literal["out", "frames"]
     ) -> None:
-        super().__init__(store, "out", MAX_PARALLEL_PEERS)
-        self._own, self._settings, self._directory, self._poster = own, settings, directory, poster
-        self.resident = resident
-        self._started = time.time()
+        super().__init__(store, direction, MAX_PARALLEL_PEERS)
+        self._name, self._settings, self._link = name, settings, link
+        self.resident = False
         self._attended: list[str] = []
+        #: By peer, on the monotonic clock: since when each try of this process has failed.
+        self._failing_since: dict[str, float] = {}
 
     def among(self) -> Collection[str] | None:
-        return None if self.resident else tuple({*self._attended.copy()})
+        if self.resident:
+            return None
+        return tuple(set(self._attended.copy()))
 
     @contextmanager
     def attending(self, peer: str) -> Iterator[None]:
@@ -62,157 +72,188 @@ class Courier(Workers[Message]):
         finally:
             self._attended.remove(peer)
 
+    async def _try(self, peer: str, parcel: Parcel) -> Outcome:
+        try:
+            outcome = await self._link.deliver(peer, parcel)
+        except Exception as error:
+            # As a failed try it backs off and expires, and so cannot hold its lane for ever.
+            log.exception("unexpected error in sending %s", parcel.id)
+            outcome = Outcome("retry", "internal-error", one_line(f"{type(error).__name__}: {error}"))
+        if outcome.has_arrived:
+            self._failing_since.pop(peer, None)
+        else:
+            self._failing_since.setdefault(peer, time.monotonic())
+        return outcome
+
+    def _is_out_of_tries(self, tx: Tx, item: Message | QueuedFrame) -> bool:
+        if not self._settings.outbox_enabled:
+            return item.failures >= self._settings.delivery_retries
+        return self._has_waited(item.peer, tx.now - item.queued_at, self._settings.outbox_max_hours * 3600)
+
+    def _has_waited(self, peer: str, waited: float, limit: float) -> bool:
+        """Age alone is not enough: we may have been stopped for days, or the wall clock may have jumped.
+        So this process must itself have seen the peer fail for a while."""
+        seen_failing = time.monotonic() - self._failing_since.get(peer, time.monotonic())
+        return waited >= limit and seen_failing >= min(limit, backoff.MAX_DELAY)
+
+    def _rest(self, tx: Tx, item: Message | QueuedFrame, outcome: Outcome) -> None:
+        first = max(self._settings.delivery_backoff, _SHORTEST_REST)
+        rest = backoff.delay(lanes.failing_for(tx, item), first=first, chance=random.random())
+        lanes.release(tx, item, rest=rest, at_least=outcome.retry_after)
+
+
+class _Try(NamedTuple):
+    message: Message
+    started_at: float
+
+
+class Courier(_Courier[Message, _Try]):
+    def __init__(self, name: str, settings: Settings, store: Store, link: Link) -> None:
+        super().__init__(name, settings, store, link, "out")
+
     async def outcome(self, message: Message) -> Message:
         """Wait until the message is settled or its lane has to rest, and return it as it then stands."""
         settings = self._settings
         tries = 1 if settings.outbox_enabled else max(1, settings.delivery_retries)
         deadline = time.monotonic() + tries * (settings.delivery_timeout + settings.delivery_backoff + 1)
-        with self._store.watch(message.topic, f"resting:{message.queue}") as watch:
+        with self._store.watch(message.topic, lanes.resting_topic(message)) as watch:
             await watch.wait(_FIRST_LOOK)  # A look at once would only compete with the first attempt.
             while True:
-                message, resting = await self._store.read(_standing, message)
+                message, is_resting = await self._store.read(_standing, message)
                 left = deadline - time.monotonic()
-                if message.status != "queued" or (resting and settings.outbox_enabled) or left <= 0:
+                if message.status != "queued" or (is_resting and settings.outbox_enabled) or left <= 0:
                     return message
                 await watch.wait(left)
 
-    async def settled(self, frame: Message) -> None:
-        """Wait until the frame has left the outbox, or its lane has to rest."""
+    def load(self, tx: Tx, seq: int) -> Message:
+        return messages.get(tx, seq)
 
-        def is_under_way(tx: Tx) -> bool:
-            return messages.first(tx, "seq = :seq", seq=frame.seq) is not None and not lanes.is_resting(
-                tx, frame
+    def begin(self, tx: Tx, item: Message) -> _Try:
+        return _Try(item, tx.now)
+
+    async def work(self, job: _Try) -> Settle:
+        envelope = replace(job.message.envelope(self._name), id=job.message.wire_id)
+        outcome = await self._try(job.message.peer, envelope)
+        return partial(self._settle, job=job, outcome=outcome)
+
+    def _settle(self, tx: Tx, job: _Try, outcome: Outcome) -> None:
+        message = messages.get(tx, job.message.seq)
+        if outcome.result == "id-seen" and message.refused:
+            # OpenClaw remembers an id even if it then fails to start the turn. Only a new id gets past that.
+            messages.amend(tx, message, sent_as=messages.new_id(), refused=0, attempts=message.attempts + 1)
+            lanes.release(tx, message)
+        elif outcome.has_arrived:
+            peers.note_reached(tx, message.peer)
+            self._arrived(tx, message, is_fresh=outcome.result == "accepted", started_at=job.started_at)
+            lanes.release(tx, message)
+        else:
+            peers.note_not_reached(
+                tx, message.peer, outcome.cause, knows_us=outcome.result != "unknown-sender"
             )
+            self._did_not_arrive(tx, message, outcome, job.started_at)
 
-        deadline = time.monotonic() + 4 * self._settings.delivery_timeout
-        with self._store.watch(frame.topic, f"resting:{frame.queue}") as watch:
-            while (left := deadline - time.monotonic()) > 0 and await self._store.read(is_under_way):
-                await watch.wait(left)
+    def _arrived(self, tx: Tx, message: Message, *, is_fresh: bool, started_at: float) -> None:
+        delivered = lifecycle.apply(
+            tx, message, "deliver", attempts=message.attempts + 1, error=None, bounced_at=None
+        )
+        # A failure notice can overtake this answer. Only an acceptance that began after it proves it outdated.
+        if message.bounced_at and not (is_fresh and message.bounced_at < started_at):
+            failures.bounced(tx, delivered, message.error or "the recipient gave it up")
+            return
+        notices.post(tx, "delivered", delivered)
+        tx.then(lambda: log.info("delivered %s to %s", message.id, message.peer, extra=message.logged))
 
-    def begin(self, tx: Tx, head: Message) -> Message:
-        return head
-
-    async def work(self, job: Message) -> Settle:
-        started = time.time()
-        try:
-            outcome = await self._attempt(job)
-        except Exception as error:
-            # As a failed try it backs off and expires, and so cannot hold its lane for ever.
-            log.exception("unexpected error with message %s", job.id)
-            outcome = Outcome("retry", "internal-error", one_line(f"{type(error).__name__}: {error}"))
-        return partial(self._settle, seq=job.seq, outcome=outcome, started=started)
-
-    def interrupted(self, tx: Tx, head: Message, *, crashed: bool) -> None:
-        lanes.release(tx, head)
-
-    async def _attempt(self, message: Message) -> Outcome:
-        settings = self._settings
-        try:
-            peer = self._directory.vault.get(message.peer)
-        except ConfigError as error:
-            return Outcome("retry", "not-found", str(error))  # Most likely it is being edited.
-        if peer is None or peer.url is None:
-            return Outcome("failed", "not-found", f"the vault has no URL for {message.peer}")
-        try:
-            reach = peer.reach(settings.allow_loopback)
-            if message.kind == "frame":
-                return await self._send_frame(message, peer, peer.url, reach)
-            body = wire.message_body(message.envelope(self._own.name))
-            is_dsn = message.kind == "dsn"
-            return (
-                await self._poster.post(peer.url, reach, body, dsn=is_dsn, timed=settings.sign_timestamp)
-            ).outcome
-        except AddressBlockedError as error:
-            return Outcome("failed", "loopback-blocked", str(error))
-        except ConfigError as error:
-            return Outcome("retry", "internal-error", str(error))
-        except UnreachableError as error:
-            await self._directory.follow_move(peer)
-            return Outcome("retry", "unreachable", str(error))
-
-    async def _send_frame(self, frame: Message, peer: Identity, url: str, reach: Scope) -> Outcome:
-        """A peer logs a warning for a kind that it does not take, and a restart can change which those are.
-        So a probe asks each time. Other implementations get that probe at most."""
-        kind = frames.kind_of(frame)
-        probe = await self._poster.exchange(peer.name, url, reach, peer.key, "probe", {})
-        if probe.answer is None and probe.is_busy:
-            return probe.outcome
-        kinds = (probe.answer or {}).get("kinds")
-        if not isinstance(kinds, list) or kind not in kinds:
-            return Outcome("failed", "bad-request", f"it takes no {kind} frames from us")
-        reply = await self._poster.exchange(peer.name, url, reach, peer.key, kind, json.loads(frame.body))
-        return reply.outcome
-
-    def _settle(self, tx: Tx, seq: int, outcome: Outcome, started: float) -> None:
-        message = messages.get(tx, seq)
-        arrived = outcome.result in ("accepted", "duplicate")
-        if message.kind != "frame":
-            peers.note_attempt(tx, message.peer, None if arrived else outcome.cause)
-        elif outcome.result != "retry" or self._out_of_tries(message, tx.now):
-            frames.remove(tx, message)
+    def _did_not_arrive(self, tx: Tx, message: Message, outcome: Outcome, started_at: float) -> None:
+        if message.status != "queued":  # It was cancelled during this try.
             lanes.release(tx, message)
             return
-        if message.status == "cancelled" and not arrived:
-            lanes.release(tx, message)
-            return
-        if arrived:
-            self._arrived(tx, message, fresh=outcome.result == "accepted", started=started)
-            lanes.release(tx, message)
-            return
-        message = messages.move(
+        message = messages.amend(
             tx,
             message,
-            "queued",
             attempts=message.attempts + 1,
             failures=message.failures + 1,
+            refused=int(message.refused or outcome.turn_failed),
             error=outcome.cause,
+            updated_at=tx.now,
         )
-        if outcome.result == "retry" and message.kind != "frame" and self._out_of_tries(message, tx.now):
-            outcome = replace(
-                outcome, result="failed", detail=f"{outcome.detail} (gave up after {message.attempts} tries)"
-            )
+        totals = peers.totals(tx, message.peer)
         if outcome.result == "failed":
-            failures.undeliverable(tx, message, self._own.name, outcome.code, outcome.detail)
-            lanes.release(tx, message)
-            return
-        failing_for = lanes.failing_for(tx, message)
-        first = max(self._settings.delivery_backoff, _SHORTEST_REST)
-        rest = backoff.delay(failing_for, first=first, chance=random.random())
-        lanes.release(tx, message, rest=rest, at_least=outcome.retry_after)
-        if (peers.totals(tx, message.peer).last_contact or 0) > started:
-            lanes.hurry(tx, message.queue)  # It wrote to us during this try, when there was no rest to cut.
-        tx.announce(f"resting:{message.queue}")
-        if not failing_for and message.kind != "frame":
-            tx.then(
-                lambda: log.info(
-                    "%s to %s stays queued: %s", message.id, message.peer, outcome.cause, extra=message.logged
-                )
-            )
-
-    def _arrived(self, tx: Tx, message: Message, *, fresh: bool, started: float) -> None:
-        delivered = messages.move(
-            tx, message, "delivered", attempts=message.attempts + 1, error=None, bounced_at=None
-        )
-        # A DSN can overtake the answer. Only an acceptance that began after it proves it outdated.
-        if message.bounced_at and not (fresh and message.bounced_at < started):
-            failures.bounced(tx, delivered, message.error or "the recipient gave it up")
+            self._give_up(tx, message, outcome, outcome.detail)
+        elif self._is_out_of_tries(tx, message) or self._grace_is_over(tx, message, totals):
+            self._give_up(tx, message, outcome, f"{outcome.detail} (gave up after {message.attempts} tries)")
         else:
-            notices.post(tx, "delivered", delivered)
-            tx.then(lambda: log.info("delivered %s to %s", message.id, message.peer, extra=message.logged))
+            if not lanes.failing_for(tx, message):
+                text = f"{message.id} to {message.peer} stays queued: {outcome.cause}"
+                tx.then(lambda: log.info("%s", text, extra=message.logged))
+            self._rest(tx, message, outcome)
+            if (totals.last_contact or 0) > started_at:
+                lanes.hurry(
+                    tx, message.queue
+                )  # It wrote to us during this try, when there was no rest to cut.
 
-    def _out_of_tries(self, message: Message, now: float) -> bool:
-        if not self._settings.outbox_enabled:
-            return message.failures >= self._settings.delivery_retries
-        lifetime = self._settings.outbox_max_hours * 3600
-        # After a long stop of our own, the recipient gets a moment to come up too.
-        return now - message.queued_at >= lifetime and now - self._started >= min(lifetime, backoff.MAX_DELAY)
+    def _grace_is_over(self, tx: Tx, message: Message, totals: peers.Totals) -> bool:
+        if totals.unknown_since is None:
+            return False
+        return self._has_waited(
+            message.peer, tx.now - max(totals.unknown_since, message.queued_at), GRACE_SECONDS
+        )
+
+    def _give_up(self, tx: Tx, message: Message, outcome: Outcome, detail: str) -> None:
+        failures.undeliverable(tx, message, self._name, outcome.code, detail)
+        lanes.release(tx, message)
 
 
 def _standing(tx: Tx, message: Message) -> tuple[Message, bool]:
-    # The lane first: if it rests, the failure that made it rest is already on the message.
-    resting = lanes.is_resting(tx, message)
+    """The message, with the reason why it waits, and whether its lane rests."""
+    is_resting = lanes.is_resting(tx, message)
     message = messages.get(tx, message.seq)
     if message.status == "queued" and message.error is None:
+        reason = "waits behind earlier messages"
         cause = peers.totals(tx, message.peer).last_error
-        message = message._replace(error="waits behind earlier messages" + (f" ({cause})" if cause else ""))
-    return message, resting
+        if cause:
+            reason += f" ({cause})"
+        message = message._replace(error=reason)
+    return message, is_resting
+
+
+class FrameCourier(_Courier[QueuedFrame, QueuedFrame]):
+    def __init__(self, name: str, settings: Settings, store: Store, link: Link) -> None:
+        super().__init__(name, settings, store, link, "frames")
+
+    async def send_now(self, frame: QueuedFrame) -> None:
+        """Work on the frame's lane until the frame has left it, or the lane has to rest."""
+
+        def is_under_way(tx: Tx) -> bool:
+            return frames.find(tx, frame.seq) is not None and not lanes.is_resting(tx, frame)
+
+        deadline = time.monotonic() + 4 * self._settings.delivery_timeout
+        with (
+            self.attending(frame.peer),
+            self._store.watch(frames.SETTLED, lanes.resting_topic(frame)) as watch,
+        ):
+            await self._store.write(lambda tx: tx.announce("frames"))
+            while time.monotonic() < deadline and await self._store.read(is_under_way):
+                await watch.wait(deadline - time.monotonic())
+
+    def load(self, tx: Tx, seq: int) -> QueuedFrame:
+        frame = frames.find(tx, seq)
+        assert frame, "a frame stays in the store for as long as its lane is claimed for it"
+        return frame
+
+    def begin(self, tx: Tx, item: QueuedFrame) -> QueuedFrame:
+        return item
+
+    async def work(self, job: QueuedFrame) -> Settle:
+        outcome = await self._try(
+            job.peer, Frame(self._name, job.peer, messages.new_id(), job.kind, job.data)
+        )
+        return partial(self._settle, frame=job, outcome=outcome)
+
+    def _settle(self, tx: Tx, frame: QueuedFrame, outcome: Outcome) -> None:
+        if outcome.result == "retry":
+            frame = frames.count_failure(tx, frame)
+            if not self._is_out_of_tries(tx, frame):
+                self._rest(tx, frame, outcome)
+                return
+        frames.remove(tx, frame)
+        lanes.release(tx, frame)

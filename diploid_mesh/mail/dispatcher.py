@@ -1,4 +1,12 @@
-"""Gives each accepted message its turn: at once, in order within a chat, chats side by side."""
+"""Gives each accepted message its turn: at once, in order within a chat, chats side by side.
+
+A host runs the turn and says how it ended. This module turns that into an event:
+
+    it returned            finish, and send its answer if it gave one
+    TurnPostponedError     try again soon; nothing ran
+    AgentDownError         pause, which `outages` sees to
+    any other exception    `outages` decides whether the message or the agent is at fault
+"""
 
 import asyncio
 import logging
@@ -13,17 +21,17 @@ from diploid_mesh.errors import (
     TurnFailedError,
     TurnPostponedError,
 )
+from diploid_mesh.mail import failures, lifecycle, outbound, owed
+from diploid_mesh.mail.outages import Outages
+from diploid_mesh.mail.workers import Cut, Settle, Workers
 from diploid_mesh.protocol.envelope import Reply
 from diploid_mesh.settings import Settings
-from diploid_mesh.store import failures, inbox, lanes, messages, turns
+from diploid_mesh.store import inbox, lanes, messages, turns
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 from diploid_mesh.store.store import Store
 from diploid_mesh.store.turns import Turn
-from diploid_mesh.store.workers import Settle, Workers
 from diploid_mesh.text import one_line
-from diploid_mesh.mail import loops, outbound, owed
-from diploid_mesh.mail.outages import Outages
 
 log = logging.getLogger(__name__)
 
@@ -55,20 +63,23 @@ class Host(ABC):
         """Called after the last turn."""
 
 
-class Dispatcher(Workers[Turn]):
+class Dispatcher(Workers[Message, Turn]):
     def __init__(
-        self, name: str, settings: Settings, store: Store, sends: outgoing.Outbound, host: Host
+        self, name: str, settings: Settings, store: Store, sends: outbound.Outbound, host: Host
     ) -> None:
         super().__init__(store, "in", settings.max_parallel_turns or host.parallel_turns)
         self._name, self._settings, self._sends, self._host = name, settings, sends, host
         self._outages = Outages(name, settings)
 
-    def looked(self, tx: Tx, living: set[str]) -> None:
-        if not inbox.host(tx, living):
+    def looked(self, tx: Tx) -> None:
+        if not inbox.is_hosted(tx):
             inbox.note_hosted(tx)
 
-    def begin(self, tx: Tx, head: Message) -> Turn:
-        message = messages.move(tx, head, "running", attempts=head.attempts + 1, error=None)
+    def load(self, tx: Tx, seq: int) -> Message:
+        return messages.get(tx, seq)
+
+    def begin(self, tx: Tx, item: Message) -> Turn:
+        message = lifecycle.apply(tx, item, "start", attempts=item.attempts + 1, error=None)
         turn = turns.begin(tx, message.chat_id, message, outbound.limits(self._settings))
         if message.reply == "yes" and message.serves is None:
             # A fresh request, the usual case, is spared the search: its own answer is the turn's business.
@@ -102,28 +113,26 @@ class Dispatcher(Workers[Turn]):
             return partial(self._failed, head=message, cause=cause)
         return partial(self._done, head=message, answer=answer)
 
-    def interrupted(self, tx: Tx, head: Message, *, crashed: bool) -> None:
-        message = self._end(tx, head)
-        if not crashed:
-            messages.move(tx, message, "pending", error="the turn was cut off by a shutdown")
-        elif message.crashes + 1 < MAX_CRASHES:
-            cause = "the turn was cut off by a crash"
-            messages.move(tx, message, "pending", crashes=message.crashes + 1, error=cause)
+    def interrupted(self, tx: Tx, item: Message, cut: Cut) -> None:
+        message = self._end(tx, item)
+        crashes = message.crashes + (cut == "crash")
+        if crashes >= MAX_CRASHES:
+            failures.unprocessable(tx, message, self._name, f"this peer crashed {crashes} times in its turn")
         else:
-            failures.unprocessable(
-                tx, message, self._name, f"this peer crashed {MAX_CRASHES} times in its turn"
+            lifecycle.apply(
+                tx, message, "try_again", crashes=crashes, error=f"the turn was cut off by a {cut}"
             )
-        lanes.release(tx, head)
+        lanes.release(tx, item)
 
     def _end(self, tx: Tx, head: Message) -> Message:
+        """End the turn, and return its message as it now stands."""
         turns.end_for(tx, head)
         return messages.get(tx, head.seq)
 
     def _postponed(self, tx: Tx, head: Message, reason: TurnPostponedError) -> None:
         turns.forget_for(tx, head)
-        messages.move(
-            tx, messages.get(tx, head.seq), "pending", attempts=head.attempts - 1, error=str(reason)
-        )
+        message = messages.get(tx, head.seq)
+        lifecycle.apply(tx, message, "try_again", attempts=message.attempts - 1, error=str(reason))
         lanes.release(tx, head, rest=reason.seconds, failing=False)
 
     def _done(self, tx: Tx, head: Message, answer: str | FinalText | None) -> None:
@@ -132,12 +141,12 @@ class Dispatcher(Workers[Turn]):
             # In this transaction, so that a crash leaves the turn and its answer both done or neither.
             self._answer(tx, message, answer)
         except HopLimitError as refusal:
-            loops.note_stopped(tx, refusal)
-            messages.move(tx, message, "done")
+            outbound.note_loop_stopped(tx, refusal)
+            lifecycle.apply(tx, message, "finish")
         except SendRefusedError as refusal:
             failures.unprocessable(tx, message, self._name, f"the answer was not sent: {refusal}")
         else:
-            messages.move(tx, message, "done")
+            lifecycle.apply(tx, message, "finish")
             tx.then(
                 lambda: log.info("the turn for %s from %s is done", head.id, head.peer, extra=head.logged)
             )

@@ -1,20 +1,26 @@
-"""The ways in which a message fails, who is told, and how it is tried again."""
+"""The ways in which a message fails, who is told, and how it is tried again.
+
+No failure is silent. When we give up on a message that we sent, a notice (a DSN) appears in the chat that sent
+it. When we give up on one that we received, a notice goes back to its sender. A notice never causes another.
+"""
 
 import logging
 from dataclasses import replace
 
 from diploid_mesh.errors import MeshError
+from diploid_mesh.mail import lifecycle
 from diploid_mesh.protocol import dsn
 from diploid_mesh.protocol.envelope import Envelope
-from diploid_mesh.store import history, lanes, messages, notices
+from diploid_mesh.store import conversations, history, lanes, messages, notices
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 from diploid_mesh.text import one_line
 
 log = logging.getLogger(__name__)
 
-RETRYABLE = ("failed", "queued")
-CANCELLABLE = ("held", "pending", "queued", "failed")
+#: Retrying a queued message only cuts its lane's rest short.
+RETRYABLE = (*lifecycle.statuses_before("retry"), "queued")
+CANCELLABLE = lifecycle.statuses_before("cancel")
 
 
 def undeliverable(tx: Tx, message: Message, own_name: str, code: dsn.Code, detail: str) -> None:
@@ -29,6 +35,25 @@ def unprocessable(tx: Tx, message: Message, own_name: str, error: str) -> None:
     _tell_sender(tx, message, own_name, "internal-error", "its agent could not finish the turn")
 
 
+def take_notice(tx: Tx, message: Message, notice: Message) -> None:
+    """The recipient of our `message` has sent a notice about it."""
+    cause = dsn.final_failure(notice.body)
+    if cause is None:
+        return
+    if notice.status == "held":
+        # An error reaches the agent, and the words of a held peer must not.
+        cause = f"{notice.peer} gave it up, and its notice is held"
+    bounced(tx, message, cause)
+
+
+def bounced(tx: Tx, message: Message, cause: str) -> None:
+    """The recipient says that our message failed. If we are still trying, the next answer decides."""
+    if message.status in ("delivered", "queued"):
+        message = messages.amend(tx, message, bounced_at=tx.now, error=one_line(cause))
+    if message.status == "delivered":
+        _fail(tx, message, one_line(cause))
+
+
 def cancel(tx: Tx, id: str, own_name: str) -> Message:
     """The operator withdraws a message that waits, or dismisses one that failed. Its sender is told."""
     message = history.one_named(tx, id, CANCELLABLE)
@@ -37,63 +62,59 @@ def cancel(tx: Tx, id: str, own_name: str) -> Message:
         lanes.hurry(tx, message.queue)
     elif message.status != "failed":
         _tell_sender(tx, message, own_name, "unauthorized", "its operator cancelled it")
-    return messages.move(tx, message, "cancelled", error="cancelled by the operator")
-
-
-def _tell_our_chat(tx: Tx, message: Message, own_name: str, code: dsn.Code, detail: str) -> None:
-    if message.kind == "message":
-        body = dsn.body(code, f"Message {message.id} did not reach {message.peer}: {detail}")
-        notice = Envelope(message.peer, own_name, messages.new_id(), ref=message.id, body=body)
-        recorded = messages.add(tx, "in", notice, chat_id=message.chat_id, status="recorded", parent=message)
-        notices.post(tx, "dsn", recorded)
-
-
-def _tell_sender(tx: Tx, message: Message, own_name: str, code: dsn.Code, cause: str) -> None:
-    body = dsn.body(code, f"{own_name} accepted message {message.id}, but {cause}.")
-    notice = Envelope(
-        own_name, message.peer, messages.new_id(), ref=message.id, session=message.from_session, body=body
-    )
-    messages.add(tx, "out", notice, chat_id=message.chat_id, status="queued", parent=message)
-
-
-def bounced(tx: Tx, message: Message, cause: str) -> None:
-    """The recipient says that our message failed. If we are still trying, the next answer decides."""
-    if message.status in ("delivered", "queued"):
-        message = messages.move(tx, message, message.status, bounced_at=tx.now, error=one_line(cause))
-    if message.status == "delivered":
-        _fail(tx, message, one_line(cause))
-
-
-def _fail(tx: Tx, message: Message, error: str) -> None:
-    messages.move(tx, message, "failed", error=error)
-    notices.post(tx, "failed", message, error)
-    way = "to" if message.direction == "out" else "from"
-    tx.then(
-        lambda: log.warning(
-            "message %s %s %s failed: %s", message.id, way, message.peer, error, extra=message.logged
-        )
-    )
+    return lifecycle.apply(tx, message, "cancel", error="cancelled by the operator")
 
 
 def retry(tx: Tx, id: str, own_name: str) -> Message:
+    """Give a failed message a new start. Returns the message that will now be tried."""
     message = history.one_named(tx, id, RETRYABLE)
-    if message.direction == "in":
-        return messages.move(tx, message, "pending", failures=0, crashes=0, queued_at=tx.now)
     if message.status == "failed" and message.bounced_at:
-        if again := messages.first(
-            tx,
-            "thread = :root AND direction = 'out' AND seq > :seq AND body = :body AND status != 'failed'",
-            root=message.root,
-            seq=message.seq,
-            body=message.body,
-        ):
-            raise MeshError(
-                f"message {message.id} was already sent again as {again.id}, which is {again.status}"
-            )
-        # The recipient has this id on disk and would call it a duplicate.
-        copy = replace(message.envelope(own_name), id=messages.new_id())
-        message = messages.add(tx, "out", copy, chat_id=message.chat_id, status="queued", parent=message)
+        message = _send_copy(tx, message, own_name)
     elif message.status == "failed":
-        message = messages.move(tx, message, "queued", failures=0, queued_at=tx.now)
-    lanes.hurry(tx, message.queue)
+        message = lifecycle.apply(tx, message, "retry", failures=0, crashes=0, queued_at=tx.now)
+    if message.direction == "out":
+        lanes.hurry(tx, message.queue)
     return message
+
+
+def _send_copy(tx: Tx, message: Message, own_name: str) -> Message:
+    """The recipient has this id on disk, and would call it a duplicate."""
+    copy = conversations.copy_of(tx, message)
+    if copy:
+        raise MeshError(f"message {message.id} was already sent again as {copy.id}, which is {copy.status}")
+    envelope = replace(message.envelope(own_name), id=messages.new_id())
+    return lifecycle.create(
+        tx, "out", "queue", envelope, chat_id=message.chat_id, parent=message, serves=message.serves
+    )
+
+
+def _fail(tx: Tx, message: Message, error: str) -> None:
+    lifecycle.apply(tx, message, "fail", error=error)
+    notices.post(tx, "failed", message, error)
+    way = "to" if message.direction == "out" else "from"
+    text = f"message {message.id} {way} {message.peer} failed: {error}"
+    tx.then(lambda: log.warning("%s", text, extra=message.logged))
+
+
+def _tell_our_chat(tx: Tx, message: Message, own_name: str, code: dsn.Code, detail: str) -> None:
+    if message.kind != "message":
+        return
+    body = dsn.body(code, f"Message {message.id} did not reach {message.peer}: {detail}")
+    notice = Envelope(message.peer, own_name, messages.new_id(), ref=message.id, body=body)
+    recorded = lifecycle.create(tx, "in", "record", notice, chat_id=message.chat_id, parent=message)
+    notices.post(tx, "dsn", recorded)
+
+
+def _tell_sender(tx: Tx, message: Message, own_name: str, code: dsn.Code, cause: str) -> None:
+    if message.kind != "message":
+        return
+    body = dsn.body(code, f"{own_name} accepted message {message.wire_id}, but {cause}.")
+    notice = Envelope(
+        own_name,
+        message.peer,
+        messages.new_id(),
+        ref=message.wire_id,
+        session=message.from_session,
+        body=body,
+    )
+    lifecycle.create(tx, "out", "queue", notice, chat_id=message.chat_id, parent=message)

@@ -1,91 +1,145 @@
-"""The part of admission that needs the store. One transaction decides and inserts."""
+"""Takes in what a link has proved to come from a peer.
 
-from dataclasses import dataclass
+A frame goes to the handler for its kind. A message is judged and stored in one transaction, so that what we
+tell the sender is true of the disk: is it a repeat, what does it answer, what does the gate say, which chat
+gets it?
+"""
+
+import hashlib
+import logging
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from diploid_mesh.errors import RejectedError
+from diploid_mesh.mail import failures, gate, lifecycle, threads
+from diploid_mesh.mail.parcels import FrameHandler, Parcel, Sender
 from diploid_mesh.protocol import dsn
 from diploid_mesh.protocol.envelope import Envelope
+from diploid_mesh.protocol.frames import Frame
 from diploid_mesh.settings import Settings
-from diploid_mesh.store import (
-    chats,
-    failures,
-    inbox,
-    lanes,
-    messages,
-    notices,
-    peers,
-    rates,
-    threads,
-    waiters,
-)
+from diploid_mesh.store import lanes, messages, notices, peers, waiters
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
+from diploid_mesh.store.store import Store
 
-_BACKLOG_RETRY_AFTER = 30.0
+log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Duplicate:
+class Duplicate(NamedTuple):
     id: str
 
 
-def blocked(sender: str) -> RejectedError:
-    return RejectedError(403, f"{sender} is blocked here; ask this peer's operator")
+class UnknownKindError(RejectedError):
+    """We take no frames of that kind. Nothing is wrong with either peer."""
+
+
+class Inbound:
+    def __init__(self, settings: Settings, store: Store) -> None:
+        self._settings, self._store = settings, store
+        #: By kind. A plug-in adds the kinds that it takes.
+        self.frames: dict[str, FrameHandler] = {"probe": self._probed}
+
+    async def accept(self, sender: Sender, parcel: Parcel) -> Message | Duplicate | dict[str, Any]:
+        """Returns the stored message, or the answer to a frame. Raises RejectedError and StoreError."""
+        if isinstance(parcel, Frame):
+            return await self._answer(sender, parcel)
+        admitted = await self._store.write(admit, parcel, self._settings)
+        if isinstance(admitted, RejectedError):
+            raise admitted
+        if isinstance(admitted, Message):
+            log.info(
+                "accepted %s from %s for chat %s",
+                admitted.id,
+                sender.name,
+                admitted.chat_id,
+                extra=admitted.logged,
+            )
+        return admitted
+
+    async def refuse_if_blocked(self, name: str) -> None:
+        totals = await self._store.read(peers.totals, name)
+        if totals.policy == "block":
+            raise gate.blocked(name)
+
+    async def _answer(self, sender: Sender, frame: Frame) -> dict[str, Any]:
+        await self.refuse_if_blocked(sender.name)
+        if frame.kind not in self.frames:
+            raise UnknownKindError(
+                400, f"frames of the kind {frame.kind} are not taken here; send a probe to see which are"
+            )
+        return await self.frames[frame.kind](sender, frame)
+
+    async def _probed(self, sender: Sender, frame: Frame) -> dict[str, Any]:
+        await self._store.write(lanes.hurry, sender.name)
+        return {"kinds": sorted(self.frames)}
 
 
 def admit(tx: Tx, envelope: Envelope, settings: Settings) -> Message | Duplicate | RejectedError:
     """A refusal is returned and not raised: raising would roll back the honest messages in the same batch."""
-    sender = envelope.sender
-    is_dsn = dsn.is_dsn(envelope.body)
+    sender, is_notice = envelope.sender, dsn.is_dsn(envelope.body)
+    same_id = messages.with_id(tx, sender, envelope.id)
     named = messages.with_id(tx, sender, envelope.ref) if envelope.ref else {}
-    answered = named.get("out")
-    # Hermes sends a DSN with each 429 or 503. Were that a contact, each try would set off the next.
-    if not (is_dsn and answered and answered.status == "queued"):
-        lanes.hurry(tx, sender)
-    if "in" in messages.with_id(tx, sender, envelope.id):
-        return Duplicate(envelope.id)
+    # OpenClaw gives no `ref`, and answers under the id of our question.
+    question = named.get("out") if envelope.ref else same_id.get("out")
 
+    # A peer that writes is up. But Hermes sends a notice with each 429 or 503, and were that taken for a
+    # sign of life, each try would set off the next.
+    if not (is_notice and question and question.status == "queued"):
+        lanes.hurry(tx, sender)
+
+    stored_id = _id_to_store(tx, envelope, same_id.get("in"))
+    if stored_id is None:
+        return Duplicate(envelope.id)
     totals = peers.totals(tx, sender)
-    if totals.policy == "block":
-        return blocked(sender)
-    if envelope.ref and not is_dsn and threads.closes(tx, envelope.ref, named.values()):
+    is_closed = envelope.ref and not is_notice and threads.closes(tx, envelope.ref, named.values())
+    if is_closed and totals.policy != "block":
         return RejectedError(
             400, f"THREAD_CLOSED: {envelope.ref} ended its thread; send without ref to start anew"
         )
-    if refusal := _over_limit(tx, envelope, totals, settings):
+    refusal = gate.refusal(tx, envelope, totals, settings)
+    if refusal:
         return refusal
-    rates.use(tx, f"in:{sender}", settings.rate_limit_per_minute)
 
-    chat_id = chats.route(
-        tx, settings, sender, session=envelope.session, asking_chat=answered.chat_id if answered else None
+    is_awaited = question is not None and waiters.wants(tx, question)
+    event, reason = gate.verdict(tx, sender, totals, settings, is_notice=is_notice, is_awaited=is_awaited)
+    message = lifecycle.create(
+        tx,
+        "in",
+        event,
+        replace(envelope, id=stored_id, ref=question.id if question else envelope.ref),
+        chat_id=_chat_for(tx, envelope, question, settings),
+        parent=question or named.get("in"),
+        error=reason,
+        sent_as=None if stored_id == envelope.id else envelope.id,
     )
-    if is_dsn and answered:
-        chat_id = answered.chat_id
-        if cause := dsn.final_failure(envelope.body):
-            failures.bounced(tx, answered, cause)
-    parent = answered or named.get("in")
-    if is_dsn:
-        message = messages.add(tx, "in", envelope, chat_id=chat_id, status="recorded", parent=parent)
-    elif answered and totals.policy == "allow" and waiters.wants(tx, answered):
-        message = messages.add(tx, "in", envelope, chat_id=chat_id, status="reserved", parent=parent)
-        waiters.reserve(tx, answered, message)
-    elif reason := inbox.hold_reason(tx, sender, totals, settings):
-        message = messages.add(tx, "in", envelope, chat_id=chat_id, status="held", parent=parent)
-        inbox.note_held(tx, message, reason)
-    else:
-        message = messages.add(tx, "in", envelope, chat_id=chat_id, status="pending", parent=parent)
-    notices.post(tx, "dsn" if is_dsn else "received", message)
+    if question and event == "reserve":
+        waiters.reserve(tx, question, message)
+    if question and is_notice:
+        failures.take_notice(tx, question, message)
+    gate.alert_if_held(tx, message)
+    notices.post(tx, "dsn" if is_notice else "received", message)
     return message
 
 
-def _over_limit(tx: Tx, envelope: Envelope, totals: peers.Totals, settings: Settings) -> RejectedError | None:
-    if wait := rates.wait_for(tx, f"in:{envelope.sender}", settings.rate_limit_per_minute, 60):
-        reason = f"more than {settings.rate_limit_per_minute} messages a minute; send again after Retry-After"
-        return RejectedError(429, reason, retry_after=wait)
-    if totals.at_limit(settings):
-        reason = (
-            f"your backlog here is at its limit ({totals.backlog} messages, {totals.backlog_bytes} bytes); "
-            "send again once the agent has caught up"
-        )
-        return RejectedError(503, reason, retry_after=_BACKLOG_RETRY_AFTER)
-    return None
+def _id_to_store(tx: Tx, envelope: Envelope, earlier: Message | None) -> str | None:
+    """None for a repeat. Another text under a known id is a new message, and gets an id made from that text."""
+    if earlier is None:
+        return envelope.id
+    body = envelope.body.encode()
+    # Retention drops the text before the id, and only its size is then left to compare.
+    if earlier.size == len(body) and earlier.body in (envelope.body, ""):
+        return None
+    own_id = f"{hashlib.sha256(body).hexdigest()[:16]}.{envelope.id}"[:128]
+    if "in" in messages.with_id(tx, envelope.sender, own_id):
+        return None
+    return own_id
+
+
+def _chat_for(tx: Tx, envelope: Envelope, question: Message | None, settings: Settings) -> str:
+    if question is None:
+        return threads.chat_for(tx, settings, envelope.sender, session=envelope.session)
+    if dsn.is_dsn(envelope.body):
+        return question.chat_id
+    return threads.chat_for(
+        tx, settings, envelope.sender, session=envelope.session, asking_chat=question.chat_id
+    )

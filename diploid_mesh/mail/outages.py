@@ -17,9 +17,10 @@ import logging
 import random
 import re
 
+from diploid_mesh.mail import failures, lifecycle
 from diploid_mesh.protocol import backoff
 from diploid_mesh.settings import Settings
-from diploid_mesh.store import failed_turns, failures, lanes, messages, notices
+from diploid_mesh.store import failed_turns, lanes, messages, notices
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 
@@ -70,7 +71,7 @@ class Outages:
             if earlier.queue == message.queue and self._is_spent(earlier):
                 self._give_up(tx, earlier)
 
-        message = messages.move(tx, message, "pending", failures=message.failures + 1, error=cause)
+        message = lifecycle.apply(tx, message, "try_again", failures=message.failures + 1, error=cause)
         failed_turns.note(tx, message, cause, _symptom(cause), "message" if fault == "message" else "unknown")
         if not self._is_spent(message):
             self._try_again(tx, message)
@@ -90,7 +91,7 @@ class Outages:
             found = True
             failed_turns.set_fault(tx, other, "agent")
             if other.status == "pending" and other.failures:
-                messages.move(tx, other, "pending", failures=0)
+                messages.amend(tx, other, failures=0)
         return found
 
     def _witness(self, tx: Tx, message: Message) -> Message | None:
@@ -101,7 +102,7 @@ class Outages:
     def _pause(self, tx: Tx, message: Message, cause: str, witness: Message | None) -> None:
         pause = failed_turns.pause(tx)
         failed_turns.note(tx, message, cause, _symptom(cause), "agent")
-        message = messages.move(tx, message, "pending", failures=0, error=cause)
+        message = lifecycle.apply(tx, message, "try_again", failures=0, error=cause)
         if pause is None or pause.cause != cause:
             tx.then(lambda: log.warning("the agent is down, so its mail waits: %s", cause))
         if pause is None:

@@ -1,23 +1,34 @@
-"""Queues messages under the turn rules. Each call is one transaction, so a refusal uses up nothing."""
+"""Puts a message in the outbox, under the rules that keep agents from talking for ever.
+
+For each draft, `queue` settles four things:
+
+1. Which turn sends it, if any. A turn may send only a few messages, and hardly any after `reply=end`.
+2. What it answers. Models forget `ref`, so it is inferred where that is safe.
+3. How many hops its chain has made since a person last spoke.
+4. Which chat gets the answer.
+
+Each call is one transaction, so a refusal uses up nothing.
+"""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
-from diploid_mesh.errors import SendRefusedError
+from diploid_mesh.errors import HopLimitError, SendRefusedError
+from diploid_mesh.mail import lifecycle, owed, taking, threads
+from diploid_mesh.mail.drafts import Caller, Draft
 from diploid_mesh.protocol import envelope, turn_rules, wire
 from diploid_mesh.protocol.envelope import Envelope, Reply
 from diploid_mesh.settings import Settings
-from diploid_mesh.store import chats, history, inbox, lanes, messages, rates, threads, turns
+from diploid_mesh.store import history, inbox, lanes, messages, notices, rates, turns
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 from diploid_mesh.store.turns import Turn
 from diploid_mesh.text import encodable
-from diploid_mesh.mail import owed
-from diploid_mesh.mail.drafts import Caller, Draft
 
 # With no turn to go by, a send this soon after a message continues the chain; a later one is a person's.
 _CHAIN_SECONDS = 600.0
+# One loop can end in many turns at once, and the operator needs to hear of it once.
+_QUIET_SECONDS = 600.0
 
 
 class Queued(NamedTuple):
@@ -32,6 +43,34 @@ class _Origin(NamedTuple):
     hops: int
     serves: int | None = None
     reader: str | None = None
+
+
+def _running_turn(running: list[Turn], caller: Caller, draft: Draft | None) -> Turn | None:
+    """The turn of a tool process that serves several. Only running turns count, since old tokens stay in
+    a model's context, with their unused allowances."""
+    for turn in running:
+        if turn.token == caller.token:
+            return turn
+    running = [turn for turn in running if caller.chat_id in (None, turn.chat_id)]
+    if not running:
+        return None
+    if len({turn.chat_id for turn in running}) == 1:
+        return running[0]
+    answered = [turn for turn in running if draft and _answers(draft, turn.message)]
+    if len(answered) == 1:
+        return answered[0]
+    raise SendRefusedError(
+        "Several turns are running. Call again with `turn`, the token in this turn's prompt."
+    )
+
+
+def _answers(draft: Draft, message: Message | None) -> bool:
+    """Without its token, an answer still shows which turn it is from. A new question could be anyone's."""
+    if message is None or message.peer != draft.peer:
+        return False
+    if draft.ref:
+        return draft.ref == message.id
+    return draft.reply != "yes"
 
 
 def _origin(tx: Tx, turn: Turn | None, caller: Caller, hops: int) -> _Origin:
@@ -51,9 +90,18 @@ def limits(settings: Settings) -> turn_rules.Limits:
     )
 
 
+def note_loop_stopped(tx: Tx, refusal: HopLimitError) -> None:
+    message = messages.get(tx, refusal.message_seq)
+    note = f"max_hops: a chain of {message.hops} messages was stopped here, as agents may be looping"
+    messages.amend(tx, message, error=note)
+    if not rates.wait_for(tx, f"loop:{message.peer}", 1, _QUIET_SECONDS):
+        rates.use(tx, f"loop:{message.peer}", 1)
+        notices.post(tx, "alert", message, note)
+
+
 class Outbound:
-    def __init__(self, own_name: str, settings: Settings, living: Callable[[Tx], set[str]]) -> None:
-        self._name, self._settings, self._living = own_name, settings, living
+    def __init__(self, own_name: str, settings: Settings) -> None:
+        self._name, self._settings = own_name, settings
 
     def queue(self, tx: Tx, draft: Draft, caller: Caller, *, new_thread: bool = False) -> Queued:
         turn = self._turn(tx, caller, draft)
@@ -70,9 +118,9 @@ class Outbound:
         hops = self._hops(tx, turn, caller, parent)
         advice = self._charge(tx, turn, caller, draft)
         message = self._add(tx, draft, parent, _origin(tx, turn, caller, hops))
-        if parent and parent.status == "pending" and not inbox.host(tx, self._living(tx)):
+        if parent and parent.status == "pending" and not inbox.is_hosted(tx):
             if draft.ref:
-                inbox.mark_read(tx, parent)
+                taking.mark_read(tx, parent)
             else:  # It may never have been seen, so it must not vanish.
                 advice = f"This went as the answer to {parent.id}, which is still unread: call mesh_inbox."
         return Queued(message, advice)
@@ -110,25 +158,7 @@ class Outbound:
             return turn
         if not (caller.chat_id or caller.any_chat):
             return None
-        running = turns.running(tx, self._living(tx))
-        # Among running turns only: old tokens stay in a model's context, with their unused allowances.
-        if named := [turn for turn in running if turn.token == caller.token]:
-            return named[0]
-        running = [turn for turn in running if caller.chat_id in (None, turn.chat_id)]
-        if len({turn.chat_id for turn in running}) <= 1:
-            return running[0] if running else None
-        # Without its token, an answer still shows which turn it is from. A new question could be anyone's.
-        woken = [
-            turn
-            for turn in running
-            if draft and turn.message and turn.message.peer == draft.peer
-            if (draft.ref == turn.message.id if draft.ref else draft.reply != "yes")
-        ]
-        if len(woken) == 1:
-            return woken[0]
-        raise SendRefusedError(
-            "Several turns are running. Call again with `turn`, the token in this turn's prompt."
-        )
+        return _running_turn(turns.running(tx), caller, draft)
 
     def _debt(self, tx: Tx, turn: Turn | None, draft: Draft) -> Message | None:
         """The earlier request that `draft` answers, if the turn's own message wants no answer."""
@@ -151,12 +181,16 @@ class Outbound:
         turn_rules.check(turn.limits, sends=turn.sends, recipient=recipient, ended_by=ended_by)
 
     def _hops(self, tx: Tx, turn: Turn | None, caller: Caller, parent: Message | None) -> int:
-        cause = turn.message if turn else None
-        if not turn and caller.is_model:
-            seen = parent if parent and parent.direction == "in" else inbox.last_fetched(tx)
-            cause = seen if seen and tx.now - seen.updated_at < _CHAIN_SECONDS else None
-        limit = turn.limits.max_hops if turn else self._settings.max_hops
-        return turn_rules.next_hop(cause.hops, limit, cause.seq) if cause else 1
+        if turn and turn.message:
+            return turn_rules.next_hop(turn.message.hops, turn.limits.max_hops, turn.message.seq)
+        if turn or not caller.is_model:
+            return 1  # A person speaks.
+        cause = parent
+        if cause is None or cause.direction == "out":
+            cause = taking.last_fetched(tx)
+        if cause is None or tx.now - cause.updated_at >= _CHAIN_SECONDS:
+            return 1
+        return turn_rules.next_hop(cause.hops, self._settings.max_hops, cause.seq)
 
     def _charge(self, tx: Tx, turn: Turn | None, caller: Caller, draft: Draft) -> str | None:
         if turn:
@@ -164,7 +198,8 @@ class Outbound:
             return turn_rules.advice(turn.limits, sends=turn.sends + 1, reply=draft.reply)
         if caller.is_model:
             limit = self._settings.max_sends_per_minute
-            if wait := rates.wait_for(tx, "sends", limit, 60):
+            wait = rates.wait_for(tx, "sends", limit, 60)
+            if wait:
                 raise SendRefusedError(
                     f"The limit of {limit} mesh messages a minute (max_sends_per_minute) is reached. "
                     f"The next may go in {math.ceil(wait)} s."
@@ -202,29 +237,30 @@ class Outbound:
             id=messages.new_id(),
             action=draft.action,
             reply=draft.reply,
-            ref=parent.id if parent else draft.ref or None,
+            ref=parent.wire_id if parent else draft.ref or None,
             session=draft.session or (question.from_session if question else None),
             from_session=draft.from_session or (question.session if question else None),
             body=encodable(draft.body),
             hops=origin.hops,
         )
-        if (size := len(wire.message_body(outgoing))) > wire.MAX_REQUEST_BYTES:
+        size = len(wire.message_body(outgoing))
+        if size > wire.MAX_REQUEST_BYTES:
             raise SendRefusedError(
                 f"the message takes {size} bytes, over the limit of 1 MiB; shorten or split it"
             )
-        chat_id = origin.chat_id or chats.route(
+        chat_id = origin.chat_id or threads.chat_for(
             tx,
             self._settings,
             draft.peer,
             session=draft.from_session,
             asking_chat=parent.chat_id if parent else None,
         )
-        message = messages.add(
+        message = lifecycle.create(
             tx,
             "out",
+            "queue",
             outgoing,
             chat_id=chat_id,
-            status="queued",
             parent=parent,
             serves=origin.serves,
             reader=origin.reader,

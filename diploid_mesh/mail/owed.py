@@ -8,7 +8,8 @@ note. The turn that this answer starts then knows who is still waiting.
     boss ◀── answer ─── lead ◀─ answer, serves request ───── reviewer
 """
 
-from diploid_mesh.store import messages, threads
+from diploid_mesh.mail import threads
+from diploid_mesh.store import conversations, messages
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 
@@ -26,7 +27,7 @@ def purpose(message: Message) -> int | None:
 def requests(tx: Tx, message: Message) -> list[Message]:
     """The earlier requests that a turn for `message` may answer, those that it serves first."""
     found = {request.seq: request for request in _served(tx, message)}
-    for request in threads.unanswered(tx, message.chat_id, limit=MAX_OWED):
+    for request in threads.left_unanswered(tx, message.chat_id, limit=MAX_OWED):
         found.setdefault(request.seq, request)
     found.pop(message.seq, None)
     return list(found.values())[:MAX_OWED]
@@ -48,7 +49,7 @@ def wants_text(tx: Tx, message: Message, request: Message) -> bool:
     """Whether `request` still waits, now that the turn for `message` is over, with nothing more to come."""
     if threads.is_closed(tx, request):
         return False
-    for other in threads.serving(tx, request):
+    for other in conversations.serving(tx, request):
         if _brings_another_turn(other):
             return False
         if other.seq > message.seq and _tells(other, request):

@@ -3,8 +3,8 @@
 import json
 import secrets
 
+from diploid_mesh.mail import threads
 from diploid_mesh.protocol import sigma
-from diploid_mesh.store import threads
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 from diploid_mesh.store.turns import Turn

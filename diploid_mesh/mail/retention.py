@@ -1,53 +1,43 @@
-"""Forgets finished messages, in slices, so that admission never waits long for the write lock."""
+"""Forgets finished messages, in slices, so that admission never waits long for the write lock.
+
+A message goes in two steps. After `retention_days` it loses its text and leaves the log. Its id stays for at
+least a week, so that a sender that is still retrying cannot have it run twice.
+"""
 
 import time
 
-from diploid_mesh.store import messages, rates
+from diploid_mesh.mail import lifecycle
+from diploid_mesh.store import failed_turns, messages, notices, rates, turns
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.store import Store
 
 DAY = 86400.0
-#: However short the retention, an id is recognised as a duplicate for this long.
 ID_MEMORY = 7 * DAY
 
+_NOTICE_MEMORY = 3 * DAY
 _SLICE = 500
-_FINISHED = f"status NOT IN {messages.UNFINISHED}"
 
 
 async def prune(store: Store, retention_days: float, *, now: float | None = None) -> None:
     now = now or time.time()
-    await store.write(_forget_counters, now)
+    await store.write(_forget_bookkeeping, now)
     cutoff = now - retention_days * DAY
     position: int | None = 0
     while position is not None:
         position = await store.write(_prune_slice, position, cutoff, min(cutoff, now - ID_MEMORY))
 
 
-def _forget_counters(tx: Tx, now: float) -> None:
-    tx.run("DELETE FROM rate_uses WHERE used_at < :cutoff", cutoff=now - rates.LONGEST_WINDOW)
-    tx.run("DELETE FROM notices WHERE created_at < :cutoff", cutoff=now - 3 * DAY)
-    tx.run("DELETE FROM failed_turns WHERE last_at < :cutoff", cutoff=now - ID_MEMORY)
-    tx.run("DELETE FROM turns WHERE started_at < :cutoff", cutoff=now - ID_MEMORY)
+def _forget_bookkeeping(tx: Tx, now: float) -> None:
+    rates.forget_before(tx, now - rates.LONGEST_WINDOW)
+    notices.forget_before(tx, now - _NOTICE_MEMORY)
+    failed_turns.forget_before(tx, now - ID_MEMORY)
+    turns.forget_before(tx, now - ID_MEMORY)
 
 
 def _prune_slice(tx: Tx, after: int, cutoff: float, id_cutoff: float) -> int | None:
     """Returns where to go on, or None on reaching messages that are too young."""
-    rows = tx.all(
-        "SELECT seq, created_at FROM messages WHERE seq > :after ORDER BY seq LIMIT :n", after=after, n=_SLICE
-    )
-    old = [seq for seq, created_at in rows if created_at < cutoff]
-    if not old:
-        return None
-    finished = (
-        f"seq > :after AND seq <= :last AND {_FINISHED} AND updated_at < :cutoff "
-        "AND seq NOT IN (SELECT working_on FROM lanes WHERE working_on IS NOT NULL)"
-    )
-    tx.run(f"DELETE FROM messages WHERE {finished}", after=after, last=old[-1], cutoff=id_cutoff)
-    tx.run(
-        f"UPDATE messages SET status = 'pruned', body = '', error = NULL "
-        f"WHERE {finished} AND status != 'pruned'",
-        after=after,
-        last=old[-1],
-        cutoff=cutoff,
-    )
-    return int(old[-1])
+    last = messages.last_created_before(tx, cutoff, after=after, limit=_SLICE)
+    if last is not None:
+        messages.delete_finished(tx, after=after, last=last, cutoff=id_cutoff)
+        lifecycle.prune(tx, after=after, last=last, cutoff=cutoff)
+    return last

@@ -1,49 +1,66 @@
-"""Works through the lanes of one direction, side by side. The dispatcher and the courier are both this."""
+"""Works through the lanes of one direction, side by side. The dispatcher and the couriers are all this.
+
+Each item is handled in three steps, so that no transaction stays open while we wait for the outside world:
+
+1. A transaction claims the lane, and `begin` notes that work has started.
+2. `work` runs with no transaction open, and returns what to record.
+3. A transaction records that and releases the lane, if the claim is still ours.
+
+A process can die or freeze between 1 and 3. Every second, each process therefore renews its own claims and
+looks at those of the others. One that it may take over is ended with `interrupted`, and the item comes again.
+"""
 
 import asyncio
 import logging
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from functools import partial
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
 from diploid_mesh.errors import StoreError
 from diploid_mesh.store import lanes
-from diploid_mesh.store.database import Tx
-from diploid_mesh.store.messages import Direction, Message
+from diploid_mesh.store.database import Tx, is_same_process
 from diploid_mesh.store.store import Store
 
 log = logging.getLogger(__name__)
 
+Item = TypeVar("Item", bound=lanes.Item)
 Job = TypeVar("Job")
-#: Records how a job ended and releases its lane.
+#: Records how a job ended, and releases its lane.
 Settle = Callable[[Tx], None]
+#: What cut a job off.
+Cut = Literal["shutdown", "store outage", "crash"]
 
 _LOOK_EVERY = 1.0
 
 
-class Workers(ABC, Generic[Job]):
-    def __init__(self, store: Store, direction: Direction, limit: int) -> None:
+class Workers(ABC, Generic[Item, Job]):
+    #: Whether to take a lane from a process that lives but has stopped renewing its claim, as after Ctrl-Z.
+    #: That process may wake and finish its job, so this suits only jobs that are harmless to do twice.
+    takes_overdue_claims = False
+
+    def __init__(self, store: Store, direction: lanes.Direction, limit: int) -> None:
         self._store, self._limit = store, limit
-        self._direction: Direction = direction
+        self._direction: lanes.Direction = direction
         self._tasks: set[asyncio.Task[None]] = set()
         self._timer: asyncio.TimerHandle | None = None
         self._due = asyncio.Event()
         self._claiming = False
 
     @abstractmethod
-    def begin(self, tx: Tx, head: Message) -> Job:
+    def load(self, tx: Tx, seq: int) -> Item: ...
+
+    @abstractmethod
+    def begin(self, tx: Tx, item: Item) -> Job:
         """Runs in the transaction that claims the lane."""
 
     @abstractmethod
     async def work(self, job: Job) -> Settle: ...
 
-    @abstractmethod
-    def interrupted(self, tx: Tx, head: Message, *, crashed: bool) -> None:
-        """Release the lane of a job that was cut off."""
+    def interrupted(self, tx: Tx, item: Item, cut: Cut) -> None:
+        lanes.release(tx, item)
 
-    def looked(self, tx: Tx, living: set[str]) -> None:
+    def looked(self, tx: Tx) -> None:
         """Runs in each periodic look for work."""
 
     def among(self) -> Collection[str] | None:
@@ -51,7 +68,7 @@ class Workers(ABC, Generic[Job]):
         return None
 
     async def run(self) -> None:
-        """Claims ride in whichever transaction makes a lane ready. This loop adds the moments that none
+        """Claims ride in whichever transaction makes a lane due. This loop adds the moments that none
         of ours marks: a rest ending, another process's write, another process's death."""
         self._claiming = True
         problem = None
@@ -60,15 +77,13 @@ class Workers(ABC, Generic[Job]):
             self._due = watch.event
             while True:
                 try:
-                    if self.among() != ():
-                        await self._store.write(self._take_over)
+                    if self._tasks or self.among() != ():
+                        await self._store.write(self._look)
                     problem = None
                 except StoreError as error:
                     if str(error) != problem:
                         log.error("%s", error)
                     problem = str(error)
-                except Exception:
-                    log.exception("cannot look for work")
                 await watch.wait(_LOOK_EVERY)
 
     async def drain(self, timeout: float) -> None:
@@ -85,59 +100,73 @@ class Workers(ABC, Generic[Job]):
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
-            self._wake_at(None)
+            self._look_again_in(None)
 
-    def _take_over(self, tx: Tx) -> None:
-        living = self._store.database.living(tx)
-        self.looked(tx, living)
-        for head in lanes.abandoned(tx, self._direction, living):
-            self.interrupted(tx, head, crashed=True)
+    def _look(self, tx: Tx) -> None:
+        living = tx.living()
+        self.looked(tx)
+        lanes.renew(tx, self._direction)
+        lanes.end_rests_from_the_future(tx, self._direction)
+        for claim in lanes.others_claims(tx, self._direction):
+            is_stalled = claim.is_overdue and self.takes_overdue_claims
+            if claim.owner in living and not is_stalled:
+                continue
+            # On PostgreSQL, a process that could not reach the store returns under a new owner name.
+            cut: Cut = "store outage" if is_same_process(claim.owner, tx.owner) else "crash"
+            self.interrupted(tx, self.load(tx, claim.seq), cut)
         self._claim(tx)
 
     def _claim(self, tx: Tx) -> None:
         if not self._claiming:
             return
-        for head in lanes.claim(tx, self._direction, limit=self._limit, among=self.among()):
-            tx.then(partial(self._start, head, self.begin(tx, head), tx.owner))
-        tx.then(partial(self._wake_at, lanes.next_due(tx, self._direction)))
+        for seq in lanes.claim(tx, self._direction, limit=self._limit, among=self.among()):
+            item = self.load(tx, seq)
+            tx.then(partial(self._start, item, self.begin(tx, item), tx.owner))
+        tx.then(partial(self._look_again_in, lanes.seconds_to_next_due(tx, self._direction)))
 
-    def _wake_at(self, moment: float | None) -> None:
+    def _look_again_in(self, seconds: float | None) -> None:
         if self._timer:
             self._timer.cancel()
-        if moment is not None:
-            self._timer = asyncio.get_running_loop().call_later(moment - time.time() + 0.002, self._due.set)
+        if seconds is not None:
+            self._timer = asyncio.get_running_loop().call_later(seconds + 0.002, self._due.set)
 
-    def _start(self, head: Message, job: Job, owner: str) -> None:
+    def _start(self, item: Item, job: Job, owner: str) -> None:
         if owner != self._store.database.owner:
             return  # The claim was lost as it committed, and will be taken over.
-        task = asyncio.create_task(self._see_through(head, job))
+        task = asyncio.create_task(self._see_through(item, job))
         for tasks in (self._tasks, self._store.claimants):
             tasks.add(task)
             task.add_done_callback(tasks.discard)
 
-    async def _see_through(self, head: Message, job: Job) -> None:
+    async def _see_through(self, item: Item, job: Job) -> None:
+        crashed = partial(self.interrupted, item=item, cut="crash")
         try:
             settle = await self.work(job)
         except asyncio.CancelledError:
-            settle = partial(self.interrupted, head=head, crashed=False)
+            settle = partial(self.interrupted, item=item, cut="shutdown")
         except Exception:
-            log.exception("unexpected error with message %s", head.id)
+            log.exception("unexpected error in the lane of %s", item.queue)
             await asyncio.sleep(_LOOK_EVERY)
-            settle = partial(self.interrupted, head=head, crashed=True)
+            settle = crashed
         try:
-            await self._record(head, settle)
+            await self._record(item, settle)
         except Exception:
-            log.exception("cannot record how message %s ended", head.id)
+            log.exception("cannot record how work in the lane of %s ended", item.queue)
             await asyncio.sleep(_LOOK_EVERY)
-            await self._record(head, partial(self.interrupted, head=head, crashed=True))
+            await self._record(item, crashed)
 
-    async def _record(self, head: Message, settle: Settle) -> None:
+    async def _record(self, item: Item, settle: Settle) -> None:
+        def settle_if_ours(tx: Tx) -> None:
+            if lanes.holds(tx, item):
+                settle(tx)
+
         while True:
             try:
-                return await self._store.write(lambda tx: settle(tx) if lanes.holds(tx, head) else None)
+                await self._store.write(settle_if_ours)
+                return
             except StoreError as error:
                 # The lane stays ours, so the job is neither repeated nor overtaken while the store is down.
-                log.error("cannot record how message %s ended: %s", head.id, error)
+                log.error("cannot record how work in the lane of %s ended: %s", item.queue, error)
                 if not self._claiming:
-                    return None
+                    return
                 await asyncio.sleep(_LOOK_EVERY)

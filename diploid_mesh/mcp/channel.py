@@ -11,11 +11,11 @@ from pydantic import BaseModel
 
 from diploid_mesh.actions import inbox
 from diploid_mesh.errors import MeshError
+from diploid_mesh.mail import prompt
 from diploid_mesh.mcp.toolkit import as_dict
 from diploid_mesh.node import Node
 from diploid_mesh.store import messages
 from diploid_mesh.store.messages import Message
-from diploid_mesh.mail import prompt
 
 _PAGE = 20
 

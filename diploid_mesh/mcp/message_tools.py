@@ -11,11 +11,11 @@ from diploid_mesh.actions import asking, broadcasting, sending, sessions
 from diploid_mesh.actions.pages import Page
 from diploid_mesh.actions.sending import SendResult
 from diploid_mesh.errors import SendRefusedError
+from diploid_mesh.mail.drafts import Caller, Draft
 from diploid_mesh.mcp.toolkit import current_caller, tool
 from diploid_mesh.node import Node
 from diploid_mesh.protocol.envelope import Action, Reply
 from diploid_mesh.settings import AnyCase, CommaList
-from diploid_mesh.mail.drafts import Caller, Draft
 
 # Models write a Telegram chat id as a number.
 _NumberAsText = BeforeValidator(lambda value: str(value) if type(value) is int else value)

@@ -6,12 +6,12 @@ from mcp.server import MCPServer
 from mcp.server.context import ServerMiddleware
 
 from diploid_mesh import __version__
+from diploid_mesh.mail.drafts import Caller
 from diploid_mesh.mcp import directory_tools, inbox_tools, message_tools
 from diploid_mesh.mcp.cancelling import Cancelling
 from diploid_mesh.mcp.channel import Channel
 from diploid_mesh.mcp.toolkit import ToolServer
 from diploid_mesh.node import Node
-from diploid_mesh.mail.drafts import Caller
 
 
 def build(node: Node, caller: Caller, *, push: bool = False, daily: bool = False) -> MCPServer:

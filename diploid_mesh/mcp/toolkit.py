@@ -13,9 +13,9 @@ from mcp.types import CallToolResult, InputRequiredResult, ToolAnnotations
 from pydantic import BaseModel, Field, ValidationError
 
 from diploid_mesh.errors import MeshError
+from diploid_mesh.mail.drafts import Caller
 from diploid_mesh.mcp import arguments as model_arguments
 from diploid_mesh.mcp import shortening
-from diploid_mesh.mail.drafts import Caller
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -15,7 +15,7 @@ from diploid_mesh.memory.coupling import Coupling, Vectors
 from diploid_mesh.memory.partners import Partner
 from diploid_mesh.memory.shared import SharedMemory
 from diploid_mesh.protocol.signing import canonical_json
-from diploid_mesh.store import messages, frames
+from diploid_mesh.store import frames
 from diploid_mesh.store.database import Tx
 
 STATE_FRAME, ENTRIES_FRAME = "memory-state", "memory-entries"
@@ -35,7 +35,7 @@ class Exchange:
 
     async def run(self) -> None:
         store = self._node.store
-        with store.watch(entries.CHANGED, messages.CHANGED) as watch:
+        with store.watch(entries.CHANGED, frames.SETTLED) as watch:
             while True:
                 if await store.read(self._node.leads):
                     await self._step()

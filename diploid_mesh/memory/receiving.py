@@ -9,6 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 from diploid_mesh.errors import MeshError, RejectedError, StoreError
+from diploid_mesh.mail import lifecycle
+from diploid_mesh.mail.parcels import Sender
 from diploid_mesh.memory import entries, partners, search
 from diploid_mesh.memory.entries import Change
 from diploid_mesh.memory.exchange import ENTRIES_FRAME, MAX_CHANGES, STATE_FRAME, Exchange
@@ -16,7 +18,6 @@ from diploid_mesh.memory.shared import MAX_MOOD, MOOD_FRAME, Mood, SharedMemory
 from diploid_mesh.node import Node
 from diploid_mesh.protocol.envelope import Envelope, is_value
 from diploid_mesh.protocol.frames import Frame
-from diploid_mesh.protocol.wire import Request
 from diploid_mesh.store import keyvalue, lanes, messages, peers
 from diploid_mesh.store.database import Tx
 from diploid_mesh.text import one_line
@@ -33,9 +34,7 @@ async def plug_in(node: Node) -> None:
     memory = node.memory = SharedMemory(node)
     await node.store.write(search.prepare, node.store.database)
     if node.role != "client":
-        node.receiver.frames |= dict.fromkeys(
-            (STATE_FRAME, ENTRIES_FRAME, MOOD_FRAME), _Receiver(memory).take
-        )
+        node.inbound.frames |= dict.fromkeys((STATE_FRAME, ENTRIES_FRAME, MOOD_FRAME), _Receiver(memory).take)
         node.every(2, Exchange(memory).run)
         if memory.semantic:
             node.every(2, memory.semantic.keep_current)
@@ -72,8 +71,7 @@ class _Receiver:
     def __init__(self, memory: SharedMemory) -> None:
         self._memory, self._node, self._store = memory, memory.node, memory.node.store
 
-    async def take(self, request: Request) -> dict[str, Any]:
-        frame = request.frame
+    async def take(self, sender: Sender, frame: Frame) -> dict[str, Any]:
         allowed = (await self._store.read(peers.totals, frame.sender)).policy == "allow"
         if (
             not allowed
@@ -148,7 +146,7 @@ class _Receiver:
 
         def record(tx: Tx) -> bool:
             if new := not messages.with_id(tx, frame.sender, event.id):
-                messages.add(tx, "in", event, chat_id="#mood", status="done", parent=None, kind="mood")
+                lifecycle.create(tx, "in", "archive", event, chat_id="#mood", kind="mood")
             return new
 
         if near and await self._store.write(record):

@@ -113,9 +113,7 @@ class SharedMemory:
             raise MeshError(f"a mood may have {MAX_MOOD} characters")
         kept = await self.remember(mood, [entries.MOOD_TAG])
         names, news = list(await self.couplings()), {"mood": encodable(mood), "time": time.time()}
-        await self.node.store.write(
-            lambda tx: [frames.queue(tx, name, MOOD_FRAME, news) for name in names]
-        )
+        await self.node.store.write(lambda tx: [frames.queue(tx, name, MOOD_FRAME, news) for name in names])
         return Remembered(kept.key, names, kept.note)
 
     async def counts(self) -> dict[str, int]:

@@ -17,10 +17,20 @@ _KEY_WORDS = ("unknown sender", "signature", "public key")
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    result: Literal["accepted", "duplicate", "retry", "failed"]
+    """What came of one try to deliver a parcel."""
+
+    #: `id-seen` is OpenClaw's word for a duplicate, which says nothing of whether the first try worked.
+    #: `unknown-sender` is worth retrying for a while only.
+    result: Literal["accepted", "duplicate", "id-seen", "retry", "unknown-sender", "failed"]
     code: dsn.Code = "internal-error"
     detail: str = ""
     retry_after: float = 0.0
+    #: The recipient itself says that it failed to act on this try.
+    turn_failed: bool = False
+
+    @property
+    def has_arrived(self) -> bool:
+        return self.result in ("accepted", "duplicate", "id-seen")
 
     @property
     def cause(self) -> str:
@@ -44,11 +54,17 @@ def read(status: int, body: bytes, retry_after: str | None, *, now: float) -> Ou
             return Outcome("failed", "not-found", "HTTP 200, but not from a mesh peer; check its URL")
         return Outcome("duplicate" if "duplicate" in words else "accepted")
     if status == 409 and "replay-detected" in words:
-        return Outcome("duplicate")
+        return Outcome("id-seen")
     if status == 400 and any(word.startswith("Replay") for word in words):
         return Outcome("duplicate")
     if status in _TRY_LATER or status >= 500:
-        return Outcome("retry", _TRY_LATER.get(status, "internal-error"), detail, _seconds(retry_after, now))
+        return Outcome(
+            "retry",
+            _TRY_LATER.get(status, "internal-error"),
+            detail,
+            _seconds(retry_after, now),
+            status == 500,
+        )
     if 300 <= status < 400:
         return Outcome(
             "failed", "not-found", f"HTTP {status}; redirects are not followed, so correct its URL"

@@ -32,9 +32,11 @@ class Request:
         assert isinstance(self.content, Frame)
         return self.content
 
-    def verify(self, key: signing.PublicKey, *earlier: signing.PublicKey) -> None:
+    def verify(self, key: signing.PublicKey, *earlier: signing.PublicKey) -> signing.PublicKey:
+        """Returns the key that signed it."""
         signed = _signed_bytes(self.timestamp, self.body)
-        if not any(signing.verifies(one, signed, self.signature) for one in (key, *earlier)):
+        used = next((one for one in (key, *earlier) if signing.verifies(one, signed, self.signature)), None)
+        if used is None:
             if signing.verifies(key, self.body, self.signature):
                 raise RejectedError(
                     401,
@@ -50,6 +52,7 @@ class Request:
             raise RejectedError(
                 401, f"the envelope is from {self.content.sender} but {self.signer} signed it; use one name"
             )
+        return used
 
 
 def json_object(data: bytes | str) -> dict[str, Any] | None:

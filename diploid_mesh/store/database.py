@@ -12,7 +12,17 @@ Row = Sequence[Any]
 
 
 def new_owner(role: str) -> str:
+    """A name for one opening of the store. Its last part tells a process from another with the same pid."""
     return f"{role}-{os.getpid()}-{secrets.token_hex(4)}"
+
+
+def next_owner(owner: str) -> str:
+    """A new name for an owner whose claims are lost."""
+    return f"{owner.partition('.')[0]}.{secrets.token_hex(4)}"
+
+
+def is_same_process(owner: str, other: str) -> bool:
+    return owner.partition(".")[0] == other.partition(".")[0]
 
 
 def pid_of(owner: str) -> int:
@@ -28,9 +38,9 @@ class Cursor(Protocol):
 class Tx:
     """One transaction. Writers take turns, so a check and the write that follows it cannot be split."""
 
-    def __init__(self, execute: Callable[[str, dict[str, Any]], Cursor], owner: str) -> None:
-        self._execute = execute
-        self.owner = owner
+    def __init__(self, execute: Callable[[str, dict[str, Any]], Cursor], database: "Database") -> None:
+        self._execute, self._database = execute, database
+        self.owner = database.owner
         self.now = time.time()
         self.topics: set[str] = set()
         self.callbacks: list[Callable[[], object]] = []
@@ -48,6 +58,10 @@ class Tx:
     def value(self, sql: str, /, **values: Any) -> Any:
         rows = self._execute(sql, values).fetchall()
         return rows[0][0] if rows else None
+
+    def living(self) -> set[str]:
+        """The owners whose processes are alive."""
+        return self._database.living(self)
 
     def announce(self, *topics: str) -> None:
         """Wake those who watch these topics, once this has committed."""

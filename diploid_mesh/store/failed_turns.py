@@ -47,6 +47,10 @@ def forget(tx: Tx, message: Message) -> None:
     tx.run("DELETE FROM failed_turns WHERE seq = :seq", seq=message.seq)
 
 
+def forget_before(tx: Tx, cutoff: float) -> None:
+    tx.run("DELETE FROM failed_turns WHERE last_at < :cutoff", cutoff=cutoff)
+
+
 def every(tx: Tx) -> list[FailedTurn]:
     return _select(tx, "1 = 1")
 

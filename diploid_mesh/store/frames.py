@@ -1,32 +1,64 @@
-"""Frames in the outbox. They have a lane of their own, stay out of the log, and are deleted once settled."""
+"""Frames that wait to be sent. Each peer's have a lane of their own, so that they never hold up its mail."""
 
+import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from diploid_mesh.protocol import signing
-from diploid_mesh.protocol.envelope import Envelope
-from diploid_mesh.store import messages
+from diploid_mesh.store import lanes
 from diploid_mesh.store.database import Tx
-from diploid_mesh.store.messages import Message
 
-# In place of a chat. No name has a `#`, so it is never taken for a real one.
-_CHAT = "#frame:"
-
-
-def queue(tx: Tx, peer: str, kind: str, data: Mapping[str, Any]) -> Message:
-    carrier = Envelope("", peer, messages.new_id(), body=signing.canonical_json(data).decode())
-    return messages.add(tx, "out", carrier, chat_id=_CHAT + kind, status="queued", parent=None, kind="frame")
+#: Announced when a frame leaves the queue.
+SETTLED = "frames settled"
 
 
-def kind_of(frame: Message) -> str:
-    return frame.chat_id.removeprefix(_CHAT)
+class QueuedFrame(NamedTuple):
+    seq: int
+    peer: str
+    kind: str
+    data: dict[str, Any]
+    queued_at: float
+    failures: int = 0
+
+    @property
+    def direction(self) -> Literal["frames"]:
+        return "frames"
+
+    @property
+    def queue(self) -> str:
+        return self.peer
+
+
+def queue(tx: Tx, peer: str, kind: str, data: Mapping[str, Any]) -> QueuedFrame:
+    seq = tx.value(
+        "INSERT INTO frames (peer, kind, data, queued_at) VALUES (:peer, :kind, :data, :now) RETURNING seq",
+        peer=peer,
+        kind=kind,
+        data=signing.canonical_json(data).decode(),
+        now=tx.now,
+    )
+    lanes.open_lane(tx, "frames", peer)
+    return QueuedFrame(seq, peer, kind, dict(data), tx.now)
+
+
+def find(tx: Tx, seq: int) -> QueuedFrame | None:
+    row = tx.one("SELECT peer, kind, data, queued_at, failures FROM frames WHERE seq = :seq", seq=seq)
+    if row is None:
+        return None
+    peer, kind, data, queued_at, failures = row
+    return QueuedFrame(seq, peer, kind, json.loads(data), queued_at, failures)
 
 
 def waiting(tx: Tx, kind: str) -> set[str]:
     """The peers for which a frame of this kind is still queued."""
-    return {peer for (peer,) in tx.all("SELECT peer FROM messages WHERE chat_id = :chat", chat=_CHAT + kind)}
+    return {peer for (peer,) in tx.all("SELECT peer FROM frames WHERE kind = :kind", kind=kind)}
 
 
-def remove(tx: Tx, frame: Message) -> None:
-    tx.run("DELETE FROM messages WHERE seq = :seq", seq=frame.seq)
-    tx.announce(frame.topic)
+def count_failure(tx: Tx, frame: QueuedFrame) -> QueuedFrame:
+    tx.run("UPDATE frames SET failures = failures + 1 WHERE seq = :seq", seq=frame.seq)
+    return frame._replace(failures=frame.failures + 1)
+
+
+def remove(tx: Tx, frame: QueuedFrame) -> None:
+    tx.run("DELETE FROM frames WHERE seq = :seq", seq=frame.seq)
+    tx.announce(SETTLED)

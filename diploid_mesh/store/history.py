@@ -10,8 +10,8 @@ from diploid_mesh.store import messages
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 
-#: No one sees frames, or messages past retention whose ids are still remembered.
-VISIBLE = "status != 'pruned' AND kind != 'frame'"
+#: No one sees messages past retention, whose ids are still remembered.
+VISIBLE = "status != 'pruned'"
 
 _SHORTEST_PREFIX = 6
 

@@ -1,7 +1,6 @@
-"""Where an accepted message waits, and the ways out of the inbox other than a turn."""
+"""What waits unread, and which process gives messages their turns."""
 
-from diploid_mesh.settings import Settings
-from diploid_mesh.store import keyvalue, messages, notices, peers, rates
+from diploid_mesh.store import keyvalue, messages
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 
@@ -9,67 +8,40 @@ from diploid_mesh.store.messages import Message
 _FETCH_BYTES = 200_000
 
 
-def hold_reason(tx: Tx, peer: str, totals: peers.Totals, settings: Settings) -> str | None:
-    """Why a message from `peer` may not wake the agent. If it may, that is counted."""
-    if totals.policy != "allow":
-        return f"the policy for {peer} is {totals.policy}"
-    if totals.held:
-        return "behind other held messages"
-    if rates.wait_for(tx, f"wakes:{peer}", settings.max_wakes_per_hour, 3600):
-        return f"{peer} has sent {settings.max_wakes_per_hour} messages within an hour (max_wakes_per_hour)"
-    rates.use(tx, f"wakes:{peer}", settings.max_wakes_per_hour)
-    return None
-
-
-def note_held(tx: Tx, message: Message, reason: str) -> None:
-    messages.move(tx, message, "held", error=reason)
-    if peers.totals(tx, message.peer).held == 1:
-        advice = f"its messages are held until `diploid-mesh release --peer {message.peer}`"
-        notices.post(tx, "alert", message, f"{reason}; {advice}")
-
-
-def hold_some(tx: Tx, peer: str, limit: int) -> int:
-    waiting = messages.select(tx, "status = 'pending' AND peer = :peer LIMIT :limit", peer=peer, limit=limit)
-    for message in waiting:
-        messages.move(tx, message, "held", error="held by the operator")
-    return len(waiting)
-
-
-def release(tx: Tx, message: Message) -> None:
-    messages.move(tx, message, "pending", error=None, queued_at=tx.now)
-    if not peers.totals(tx, message.peer).held:
-        rates.reset(tx, f"wakes:{message.peer}")
-
-
-def release_some(tx: Tx, peer: str | None, limit: int) -> int:
-    condition = "status = 'held'" + (" AND peer = :peer" if peer else "")
-    held = messages.select(tx, f"{condition} ORDER BY seq LIMIT :limit", peer=peer, limit=limit)
-    for message in held:
-        release(tx, message)
-    return len(held)
-
-
 def note_hosted(tx: Tx) -> None:
     keyvalue.put(tx, "host", "owner", tx.owner)
 
 
-def host(tx: Tx, living: set[str]) -> str | None:
+def host(tx: Tx) -> str | None:
     """The running process that gives messages their turns, if there is one."""
     owner = keyvalue.get(tx, "host", "owner")
-    return owner if owner in living else None
+    if owner is not None and owner in tx.living():
+        return owner
+    return None
+
+
+def is_hosted(tx: Tx) -> bool:
+    return host(tx) is not None
+
+
+def unread_notices(tx: Tx, peer: str) -> tuple[int, int]:
+    """How many, and their bytes."""
+    query = "SELECT count(*), sum(size) FROM messages WHERE status = 'recorded' AND peer || '' = :peer"
+    [(count, size)] = tx.all(query, peer=peer)
+    return count, int(size or 0)
 
 
 def unread(
-    tx: Tx, chat_id: str | None, *, limit: int, living: set[str], after: int = 0, reader: str | None = None
+    tx: Tx, chat_id: str | None, *, limit: int, after: int = 0, reader: str | None = None
 ) -> list[Message]:
     """The messages and DSNs that wait for the process `reader`, oldest first.
 
-    An answer is kept for the window that asked, for as long as that window is among the `living`.
+    An answer is kept for the window that asked, for as long as that window runs.
     """
     conditions = ["status = :status", "seq > :after"]
     if chat_id:
         conditions.append("chat_id = :chat_id")
-    others = {f"other{number}": owner for number, owner in enumerate(living - {reader})}
+    others = {f"other{number}": owner for number, owner in enumerate(tx.living() - {reader})}
     if others:
         marks = ", ".join(f":{name}" for name in others)
         conditions.append(f"(reader IS NULL OR reader NOT IN ({marks}))")
@@ -87,46 +59,3 @@ def unread(
             break
         found.append(messages.get(tx, seq))
     return found
-
-
-def mark_read(tx: Tx, message: Message) -> Message:
-    """A message that is being read in parts stays unread until its last part is given."""
-    if message.read_up_to:
-        return message
-    return messages.move(tx, message, "done")
-
-
-def given_so_far(tx: Tx, message: Message) -> int:
-    """How many characters this process has been given. It never saw what another one was given."""
-    if message.reader != tx.owner:
-        return 0
-    return message.read_up_to
-
-
-def note_given(tx: Tx, message: Message, up_to: int) -> Message:
-    """The body up to this character is on its way to our client. Any rest is kept for this process."""
-    if up_to >= len(message.body):
-        return messages.move(tx, message, "done", read_up_to=0)
-    status = message.status
-    if status == "reserved":
-        status = "pending"
-    return messages.move(tx, message, status, read_up_to=up_to, reader=tx.owner)
-
-
-def put_back(tx: Tx, before: Message) -> Message:
-    """Undo `note_given`, for a call that was cancelled before it could return."""
-    now = messages.get(tx, before.seq)
-    if now.status not in ("done", "pending", "recorded"):
-        return now  # A turn or the operator has it.
-    return messages.move(tx, now, before.status, read_up_to=before.read_up_to, reader=before.reader)
-
-
-def note_fetched(tx: Tx, fetched: list[Message]) -> None:
-    if found := [message for message in fetched if message.kind == "message"]:
-        keyvalue.put(tx, "host", "fetched", str(max(found, key=lambda message: message.hops).seq))
-
-
-def last_fetched(tx: Tx) -> Message | None:
-    """Of the latest fetch, the message at the end of the longest chain."""
-    seq = keyvalue.get(tx, "host", "fetched")
-    return messages.first(tx, "seq = :seq", seq=int(seq)) if seq else None

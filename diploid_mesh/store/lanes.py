@@ -1,157 +1,265 @@
-"""Ordered queues. One owner at a time works on a lane, always on its oldest message.
+"""Ordered queues that several processes share.
 
-The direction doubles as the topic that says a lane may be ready.
+There is a lane for each chat's inbox ("in"), each recipient's outbox ("out") and each recipient's frames.
+A lane has a row here only while something waits in it, and that row is in one of three conditions:
+
+    due       no owner, and `due_at` has come. Any process may claim it.
+    claimed   `owner` works on the item `working_on`, and must renew its claim before `due_at`.
+    resting   no owner until `due_at`, because the last try failed.
+
+Times are the wall clock's, as no other is shared between processes, and the wall clock can be set back.
+So each row also says when it was written. If that lies in the future, its `due_at` means nothing and has come.
+
+The direction doubles as the topic that says that a lane may be due.
 """
 
 from collections.abc import Collection
+from typing import Literal, NamedTuple, Protocol
 
-from diploid_mesh.store import messages
 from diploid_mesh.store.database import Tx
-from diploid_mesh.store.messages import Direction, Message
+
+Direction = Literal["in", "out", "frames"]
+
+#: How long a claim lasts if its owner does not renew it.
+CLAIM_SECONDS = 10.0
 
 _THIS = "direction = :direction AND name = :name"
+_TIME_IS_UP = "(due_at <= :now OR written_at > :now + 1)"
+_ITEMS = {
+    "in": "FROM messages WHERE direction = 'in' AND lane = :name",
+    "out": "FROM messages WHERE direction = 'out' AND lane = :name",
+    "frames": "FROM frames WHERE peer = :name",
+}
 
 
-def claim(tx: Tx, direction: Direction, *, limit: int, among: Collection[str] | None = None) -> list[Message]:
-    """Take due lanes, longest waiting first, until we hold `limit`. Returns their heads."""
-    free = limit - tx.value(
+class Item(Protocol):
+    """A message or a frame."""
+
+    @property
+    def seq(self) -> int: ...
+    @property
+    def direction(self) -> Direction: ...
+    @property
+    def queue(self) -> str: ...
+
+
+class Claim(NamedTuple):
+    owner: str
+    seq: int
+    #: Whether its owner has failed to renew it.
+    is_overdue: bool
+
+
+class Overdue(NamedTuple):
+    direction: Direction
+    name: str
+    owner: str | None
+    seconds: float
+
+
+def open_lane(tx: Tx, direction: Direction, name: str) -> None:
+    opened = tx.run(
+        "INSERT INTO lanes (direction, name, due_at, written_at) VALUES (:direction, :name, :now, :now) "
+        "ON CONFLICT DO NOTHING",
+        direction=direction,
+        name=name,
+        now=tx.now,
+    )
+    if opened:
+        tx.announce(direction)
+
+
+def claim(tx: Tx, direction: Direction, *, limit: int, among: Collection[str] | None = None) -> list[int]:
+    """Take due lanes, longest waiting first, until we hold `limit`. Returns the item to work on in each."""
+    held = tx.value(
         "SELECT count(*) FROM lanes WHERE direction = :direction AND owner = :owner",
         direction=direction,
         owner=tx.owner,
     )
-    if free <= 0:
+    claimed = []
+    for name, chosen in _due(tx, direction, limit - held, among):
+        seq = _next_item(tx, direction, name, chosen)
+        if seq is None:
+            tx.run(f"DELETE FROM lanes WHERE {_THIS}", direction=direction, name=name)
+            continue
+        tx.run(
+            "UPDATE lanes SET owner = :owner, working_on = :seq, due_at = :due_at, written_at = :now "
+            f"WHERE {_THIS}",
+            direction=direction,
+            name=name,
+            owner=tx.owner,
+            seq=seq,
+            due_at=tx.now + CLAIM_SECONDS,
+            now=tx.now,
+        )
+        claimed.append(seq)
+    return claimed
+
+
+def _due(
+    tx: Tx, direction: Direction, limit: int, among: Collection[str] | None
+) -> list[tuple[str, int | None]]:
+    if limit <= 0:
         return []
     due = (
         "SELECT name, working_on FROM lanes WHERE direction = :direction AND owner IS NULL AND due_at <= :now"
     )
     if among is None:
-        rows = tx.all(f"{due} ORDER BY due_at LIMIT :free", direction=direction, now=tx.now, free=free)
-    else:
-        rows = [
-            r
-            for name in among
-            if (r := tx.one(f"{due} AND name = :name", direction=direction, now=tx.now, name=name))
-        ]
-    heads = []
-    for name, chosen in rows[:free]:
-        head = messages.find(tx, chosen)
-        if head is None or head.lane != name:
-            head = _oldest(tx, direction, name)
-        if head is None:
-            tx.run(f"DELETE FROM lanes WHERE {_THIS}", direction=direction, name=name)
-            continue
-        tx.run(
-            f"UPDATE lanes SET owner = :owner, working_on = :seq WHERE {_THIS}",
-            direction=direction,
-            name=name,
-            owner=tx.owner,
-            seq=head.seq,
+        rows = list(
+            tx.all(f"{due} ORDER BY due_at LIMIT :limit", direction=direction, now=tx.now, limit=limit)
         )
-        heads.append(head)
-    return heads
+    else:
+        rows = []
+        for name in among:
+            rows += tx.all(f"{due} AND name = :name", direction=direction, now=tx.now, name=name)
+    return [(name, chosen) for name, chosen in rows[:limit]]
 
 
-def _oldest(tx: Tx, direction: Direction, name: str) -> Message | None:
-    return messages.first(
-        tx, "direction = :direction AND lane = :name ORDER BY seq", direction=direction, name=name
-    )
+def _next_item(tx: Tx, direction: Direction, name: str, chosen: int | None = None) -> int | None:
+    """The `chosen` item if it is still in the lane, and otherwise the oldest."""
+    items = f"SELECT seq {_ITEMS[direction]}"
+    if chosen is not None and tx.one(f"{items} AND seq = :seq", name=name, seq=chosen):
+        return chosen
+    oldest: int | None = tx.value(f"{items} ORDER BY seq LIMIT 1", name=name)
+    return oldest
 
 
-def is_first(tx: Tx, message: Message) -> bool:
-    oldest = _oldest(tx, message.direction, message.queue)
-    return oldest is not None and oldest.seq == message.seq
+def is_first(tx: Tx, item: Item) -> bool:
+    return _next_item(tx, item.direction, item.queue) == item.seq
 
 
-def next_due(tx: Tx, direction: Direction) -> float | None:
-    """When the next resting lane falls due."""
-    due_at: float | None = tx.value(
-        "SELECT min(due_at) FROM lanes WHERE direction = :direction AND owner IS NULL AND due_at > :now",
+def renew(tx: Tx, direction: Direction) -> None:
+    """Extend those of our claims that are a third used up."""
+    tx.run(
+        "UPDATE lanes SET due_at = :due_at, written_at = :now WHERE direction = :direction "
+        "AND owner = :owner AND written_at NOT BETWEEN :stale AND :now",
         direction=direction,
+        owner=tx.owner,
+        due_at=tx.now + CLAIM_SECONDS,
+        stale=tx.now - CLAIM_SECONDS / 3,
         now=tx.now,
     )
-    return due_at
 
 
-def holds(tx: Tx, head: Message) -> bool:
-    """Whether the claim that gave us `head` is still ours."""
-    return (
-        tx.one(
-            f"SELECT 1 FROM lanes WHERE {_THIS} AND owner = :owner AND working_on = :seq",
-            direction=head.direction,
-            name=head.queue,
-            owner=tx.owner,
-            seq=head.seq,
-        )
-        is not None
+def others_claims(tx: Tx, direction: Direction) -> list[Claim]:
+    rows = tx.all(
+        f"SELECT owner, working_on, {_TIME_IS_UP} FROM lanes "
+        "WHERE direction = :direction AND owner > '' AND owner != :owner",
+        direction=direction,
+        owner=tx.owner,
+        now=tx.now,
     )
+    return [Claim(owner, seq, bool(is_overdue)) for owner, seq, is_overdue in rows]
 
 
-def failing_for(tx: Tx, head: Message) -> float:
-    since = tx.value(
-        f"SELECT failing_since FROM lanes WHERE {_THIS}", direction=head.direction, name=head.queue
+def holds(tx: Tx, item: Item) -> bool:
+    """Whether the claim that gave us `item` is still ours."""
+    row = tx.one(
+        f"SELECT 1 FROM lanes WHERE {_THIS} AND owner = :owner AND working_on = :seq",
+        direction=item.direction,
+        name=item.queue,
+        owner=tx.owner,
+        seq=item.seq,
     )
-    return 0.0 if since is None else float(tx.now - since)
+    return row is not None
 
 
 def release(
     tx: Tx,
-    head: Message,
+    item: Item,
     *,
     rest: float = 0.0,
     at_least: float = 0.0,
     failing: bool = True,
-    first: Message | None = None,
+    first: Item | None = None,
 ) -> None:
     """Let go of the lane. After a failure it `rest`s; `hurry` can shorten that down to `at_least`.
-    The next claim takes `first`, if that is given, and not the oldest message."""
-    key = {"direction": head.direction, "name": head.queue}
-    emptied = tx.run(
-        f"DELETE FROM lanes WHERE {_THIS} "
-        "AND NOT EXISTS (SELECT 1 FROM messages WHERE direction = :direction AND lane = :name)",
+
+    The next claim takes `first`, if that is given, and not the oldest item.
+    """
+    key = {"direction": item.direction, "name": item.queue}
+    tx.announce(item.direction)
+    if tx.run(f"DELETE FROM lanes WHERE {_THIS} AND NOT EXISTS (SELECT 1 {_ITEMS[item.direction]})", **key):
+        return
+    failing_since = "NULL"
+    if rest and failing:
+        failing_since = "coalesce(failing_since, :now)"
+    tx.run(
+        "UPDATE lanes SET owner = NULL, working_on = :first, due_at = :due_at, not_before = :not_before, "
+        f"written_at = :now, failing_since = {failing_since} WHERE {_THIS}",
+        first=first and first.seq,
+        due_at=tx.now + max(rest, at_least),
+        not_before=tx.now + at_least,
+        now=tx.now,
         **key,
     )
-    if not emptied:
-        since = "coalesce(failing_since, :now)" if rest and failing else "NULL"
-        tx.run(
-            "UPDATE lanes SET owner = NULL, working_on = :first, due_at = :due_at, not_before = :not_before, "
-            f"failing_since = {since} WHERE {_THIS}",
-            first=first.seq if first else None,
-            due_at=tx.now + max(rest, at_least),
-            not_before=tx.now + at_least,
-            now=tx.now,
-            **key,
-        )
-    tx.announce(head.direction)
+    if rest:
+        tx.announce(resting_topic(item))
 
 
-def hurry(tx: Tx, name: str | None = None, direction: Direction = "out") -> None:
-    """Cut the rest of one lane short, or of all, as far as Retry-After allows."""
-    hurried = tx.run(
-        "UPDATE lanes SET due_at = not_before WHERE direction = :direction AND due_at > not_before "
-        + ("AND name IN (:name, :frames)" if name else ""),
-        frames=f"{name}{messages.FRAME_LANE}",
+def resting_topic(item: Item) -> str:
+    """Announced when the item's lane begins a rest."""
+    return f"resting:{item.direction}:{item.queue}"
+
+
+def is_resting(tx: Tx, item: Item) -> bool:
+    row = tx.one(
+        f"SELECT 1 FROM lanes WHERE {_THIS} AND owner IS NULL AND NOT {_TIME_IS_UP}",
+        direction=item.direction,
+        name=item.queue,
+        now=tx.now,
+    )
+    return row is not None
+
+
+def failing_for(tx: Tx, item: Item) -> float:
+    """Seconds since the first of the lane's present run of failures."""
+    since = tx.value(
+        f"SELECT failing_since FROM lanes WHERE {_THIS}", direction=item.direction, name=item.queue
+    )
+    if since is None:
+        return 0.0
+    return max(0.0, float(tx.now - since))
+
+
+def seconds_to_next_due(tx: Tx, direction: Direction) -> float | None:
+    """How long until a resting lane falls due."""
+    due_at = tx.value(
+        "SELECT min(due_at) FROM lanes WHERE direction = :direction AND owner IS NULL AND due_at > :now",
         direction=direction,
-        name=name,
+        now=tx.now,
     )
-    if hurried:
-        tx.announce(direction)
+    if due_at is None:
+        return None
+    return float(due_at - tx.now)
 
 
-def is_resting(tx: Tx, message: Message) -> bool:
-    return (
-        tx.one(
-            f"SELECT 1 FROM lanes WHERE {_THIS} AND owner IS NULL AND due_at > :now",
-            direction=message.direction,
-            name=message.queue,
-            now=tx.now,
-        )
-        is not None
+def end_rests_from_the_future(tx: Tx, direction: Direction) -> None:
+    """After the clock has been set back."""
+    tx.run(
+        "UPDATE lanes SET due_at = :now, not_before = :now, written_at = :now, failing_since = NULL "
+        "WHERE direction = :direction AND owner IS NULL AND written_at > :now + 1",
+        direction=direction,
+        now=tx.now,
     )
 
 
-def abandoned(tx: Tx, direction: Direction, living: set[str]) -> list[Message]:
-    """The messages that dead processes were working on."""
+def hurry(tx: Tx, name: str | None = None, direction: Literal["in", "out"] = "out") -> None:
+    """Cut the rest of one lane short, or of all, as far as Retry-After allows. "out" includes frames."""
+    directions = "('in')"
+    if direction == "out":
+        directions = "('out', 'frames')"
+    query = f"UPDATE lanes SET due_at = not_before WHERE direction IN {directions} AND owner IS NULL"
+    if name:
+        query += " AND name = :name"
+    for (hurried,) in tx.all(f"{query} AND due_at > not_before RETURNING direction", name=name):
+        tx.announce(hurried)
+
+
+def overdue(tx: Tx, seconds: float) -> list[Overdue]:
+    """The lanes that should have been claimed, or whose claim should have been renewed, that long ago."""
     rows = tx.all(
-        "SELECT owner, working_on FROM lanes WHERE direction = :direction AND owner > ''", direction=direction
+        "SELECT direction, name, owner, due_at FROM lanes WHERE due_at < :cutoff AND written_at < :cutoff",
+        cutoff=tx.now - seconds,
     )
-    return [messages.get(tx, seq) for owner, seq in rows if owner not in living]
+    return [Overdue(direction, name, owner, tx.now - due_at) for direction, name, owner, due_at in rows]

@@ -14,7 +14,7 @@ from typing import Any
 
 import psycopg
 
-from diploid_mesh.store.database import new_owner
+from diploid_mesh.store.database import new_owner, next_owner
 
 _RENEW_SECONDS = 1.0
 _GIVE_UP_SECONDS = 4.0
@@ -26,7 +26,7 @@ class Lease:
     LIVING = "SELECT owner FROM leases WHERE until > clock_timestamp()"
 
     def __init__(self, connect: Callable[[], psycopg.Connection[Any]], channel: str, role: str) -> None:
-        self._connect, self._channel, self._role = connect, channel, role
+        self._connect, self._channel = connect, channel
         self.owner = new_owner(role)
         self.outages = 0
         #: The owner that the last renewal was for, and when it was sent.
@@ -45,7 +45,7 @@ class Lease:
         return owner == self.owner
 
     def forfeit(self) -> None:
-        self.owner = new_owner(self._role)
+        self.owner = next_owner(self.owner)
         self._disowned()
 
     def watch(self, changed: Callable[[], None], disowned: Callable[[], None]) -> None:

@@ -1,24 +1,18 @@
-"""Stored messages and their life.
+"""The record of a message, and the queries that find and write one.
 
-    in:   pending ⇄ running → done | failed          (a DSN is `recorded`, and `done` once fetched)
-          held → pending                             (the operator releases it)
-          reserved → done | pending | held           (an answer that a call is waiting for)
-    out:  queued → delivered | failed                (a DSN can turn `delivered` into `failed`)
-
-`retry` takes `failed` back to the start, and the operator can make what waits `cancelled`.
-Every change of status goes through `move`, which keeps the lanes and the peers' totals in step.
+What may happen to a message is not decided here. Only `mail.lifecycle` calls the functions that write a status.
 """
 
 import uuid
+from collections.abc import Collection
 from typing import Any, Literal, NamedTuple
 
 from diploid_mesh import logs
-from diploid_mesh.protocol import dsn
 from diploid_mesh.protocol.envelope import Action, Envelope, Reply
 from diploid_mesh.store.database import Tx
 
 Direction = Literal["in", "out"]
-Kind = Literal["message", "dsn", "frame", "mood"]
+Kind = Literal["message", "dsn", "mood"]
 Status = Literal[
     "pending", "held", "reserved", "running", "done", "recorded", "queued", "delivered", "failed", "cancelled"
 ]
@@ -26,12 +20,9 @@ Status = Literal[
 #: Announced on every change to any message.
 CHANGED = "messages"
 
-#: Ends the name of a lane of frames, which must never hold up a peer's messages.
-FRAME_LANE = "#frames"
-
-_IN_LANE = ("pending", "running", "queued")
-_BACKLOG = ("pending", "held", "reserved", "running")
-UNFINISHED = (*_BACKLOG, "queued")
+#: Accepted, and not yet through with our agent.
+BACKLOG = ("pending", "held", "reserved", "running")
+UNFINISHED = (*BACKLOG, "queued")
 
 
 class Message(NamedTuple):
@@ -70,6 +61,14 @@ class Message(NamedTuple):
     read_up_to: int = 0
     #: How often our own process died in its turn.
     crashes: int = 0
+    #: The id that the peer knows it by, in the rare case that this is not `id`.
+    sent_as: str | None = None
+    #: Whether the recipient has said that it failed to start a turn for this id.
+    refused: int = 0
+
+    @property
+    def wire_id(self) -> str:
+        return self.sent_as or self.id
 
     @property
     def root(self) -> int:
@@ -80,7 +79,7 @@ class Message(NamedTuple):
         """The lane that it belongs to, whether or not it is in it now."""
         if self.direction == "in":
             return self.chat_id
-        return self.peer + FRAME_LANE if self.kind == "frame" else self.peer
+        return self.peer
 
     @property
     def topic(self) -> str:
@@ -140,32 +139,38 @@ def find(tx: Tx, seq: int | None) -> Message | None:
 
 def with_id(tx: Tx, peer: str, id: str) -> dict[Direction, Message]:
     """What `id` names between us and `peer`. Each side picks its own ids, so it can be one each way."""
-    return {
-        message.direction: message for message in select(tx, "id = :id AND peer = :peer", id=id, peer=peer)
-    }
+    found = select(
+        tx,
+        f"id = :id AND peer = :peer UNION ALL SELECT {_COLUMNS} FROM messages "
+        "WHERE sent_as = :id AND direction || '' = 'out' AND peer || '' = :peer",
+        id=id,
+        peer=peer,
+    )
+    return {message.direction: message for message in found}
 
 
-def add(
-    tx: Tx,
-    direction: Direction,
+def with_status(tx: Tx, status: Status, *, peer: str | None, limit: int) -> list[Message]:
+    """Oldest first; of any peer if none is given."""
+    condition = "status = :status"
+    if peer:
+        condition += " AND peer = :peer"
+    return select(tx, f"{condition} ORDER BY seq LIMIT :limit", status=status, peer=peer, limit=limit)
+
+
+def from_envelope(
     envelope: Envelope,
-    *,
-    chat_id: str,
+    direction: Direction,
+    kind: Kind,
     status: Status,
+    chat_id: str,
     parent: Message | None,
-    kind: Kind | None = None,
-    serves: int | None = None,
-    reader: str | None = None,
+    now: float,
 ) -> Message:
-    """Store a message; `parent` is the one that its `ref` names."""
-    if direction == "in" and parent and parent.direction == "out":
-        reader = parent.reader
-        if parent.reply == "yes":
-            serves = parent.serves
+    """A record that is not stored yet. `parent` is the message that its `ref` names."""
     message = Message(
         seq=0,
         direction=direction,
-        kind=kind or ("dsn" if dsn.is_dsn(envelope.body) else "message"),
+        kind=kind,
         peer=envelope.sender if direction == "in" else envelope.recipient,
         id=envelope.id,
         chat_id=chat_id,
@@ -175,78 +180,80 @@ def add(
         ref=envelope.ref,
         session=envelope.session,
         from_session=envelope.from_session,
-        thread=parent.root if parent else None,
+        thread=None,
         lane=None,
         size=len(envelope.body.encode()),
-        # A peer that carries no count inherits that of the message which it answers.
-        hops=envelope.hops if envelope.hops is not None else (parent.hops if parent else 0) + 1,
+        hops=1 if envelope.hops is None else envelope.hops,
         answered=0,
         attempts=0,
         failures=0,
         error=None,
-        created_at=tx.now,
-        queued_at=tx.now,
-        updated_at=tx.now,
+        created_at=now,
+        queued_at=now,
+        updated_at=now,
         bounced_at=None,
         body=envelope.body,
-        serves=serves,
-        reader=reader,
     )
-    values: dict[str, Any] = message._asdict() | {"lane": _lane(message)}
-    message = Message(**values | {"seq": tx.value(_INSERT, **values)})
-    _account(tx, None, message)
-    if parent and parent.direction != direction and message.kind == "message" and not parent.answered:
-        tx.run("UPDATE messages SET answered = 1 WHERE seq = :seq", seq=parent.seq)
-    return message
+    if parent is None:
+        return message
+    inherited: dict[str, Any] = {"thread": parent.root}
+    if envelope.hops is None:  # Other implementations carry no count.
+        inherited["hops"] = parent.hops + 1
+    if direction == "in" and parent.direction == "out":
+        inherited["reader"] = parent.reader
+        if parent.reply == "yes":
+            inherited["serves"] = parent.serves
+    return message._replace(**inherited)
 
 
-def move(tx: Tx, message: Message, status: Status, **changes: Any) -> Message:
-    """`message` must have been read in this transaction."""
-    changes = {"status": status, "updated_at": tx.now} | changes
-    changes["lane"] = _lane(message._replace(**changes))
+def insert(tx: Tx, message: Message) -> Message:
+    stored = message._replace(seq=tx.value(_INSERT, **message._asdict()))
+    tx.announce(CHANGED, stored.topic)
+    return stored
+
+
+def amend(tx: Tx, message: Message, **changes: Any) -> Message:
+    """Write any columns but the status."""
+    assert "status" not in changes, "only an event changes a status"
+    return _update(tx, message, changes)
+
+
+def write_status(tx: Tx, message: Message, status: Status, **changes: Any) -> Message:
+    return _update(tx, message, {"status": status, **changes})
+
+
+def _update(tx: Tx, message: Message, changes: dict[str, Any]) -> Message:
     assignments = ", ".join(f"{name} = :{name}" for name in changes)
     tx.run(f"UPDATE messages SET {assignments} WHERE seq = :seq", seq=message.seq, **changes)
-    moved = message._replace(**changes)
-    _account(tx, message, moved)
-    return moved
+    tx.announce(CHANGED, message.topic)
+    return message._replace(**changes)
 
 
-def _lane(message: Message) -> str | None:
-    return message.queue if message.status in _IN_LANE else None
+# For retention, which goes through the table in stretches. A lane may still be claimed for a finished message.
+_OLD_AND_FREE = (
+    "seq > :after AND seq <= :last AND updated_at < :cutoff "
+    "AND seq NOT IN (SELECT working_on FROM lanes WHERE working_on IS NOT NULL AND direction != 'frames')"
+)
 
 
-def _account(tx: Tx, before: Message | None, after: Message) -> None:
-    tx.announce(CHANGED, after.topic)
-    was = before.status if before else None
-    backlog = (after.status in _BACKLOG) - (was in _BACKLOG)
-    queued = 0 if after.kind == "frame" else (after.status == "queued") - (was == "queued")
-    held = (after.status == "held") - (was == "held")
-    counts = before is None and after.kind == "message"
-    if backlog or queued or held or counts:
-        tx.run(
-            "INSERT INTO peers (name, received, sent, backlog, backlog_bytes, queued, held, last_contact) "
-            "VALUES (:name, :received, :sent, :backlog, :bytes, :queued, :held, :contact) "
-            "ON CONFLICT (name) DO UPDATE SET "
-            "received = peers.received + :received, sent = peers.sent + :sent, "
-            "backlog = peers.backlog + :backlog, backlog_bytes = peers.backlog_bytes + :bytes, "
-            "queued = peers.queued + :queued, held = peers.held + :held, "
-            "last_contact = coalesce(:contact, peers.last_contact)",
-            name=after.peer,
-            received=int(counts and after.direction == "in"),
-            sent=int(counts and after.direction == "out"),
-            backlog=backlog,
-            bytes=backlog * after.size,
-            queued=queued,
-            held=held,
-            contact=tx.now if counts and after.direction == "in" else None,
-        )
-    if after.lane and not (before and before.lane):
-        opened = tx.run(
-            "INSERT INTO lanes (direction, name, due_at) VALUES (:direction, :name, :now) "
-            "ON CONFLICT DO NOTHING",
-            direction=after.direction,
-            name=after.lane,
-            now=tx.now,
-        )
-        if opened:
-            tx.announce(after.direction)
+def last_created_before(tx: Tx, cutoff: float, *, after: int, limit: int) -> int | None:
+    """Among the `limit` messages that follow `after`."""
+    rows = tx.all(
+        "SELECT seq, created_at FROM messages WHERE seq > :after ORDER BY seq LIMIT :n", after=after, n=limit
+    )
+    return max((int(seq) for seq, created_at in rows if created_at < cutoff), default=None)
+
+
+def write_pruned(tx: Tx, statuses: Collection[str], *, after: int, last: int, cutoff: float) -> None:
+    tx.run(
+        "UPDATE messages SET status = 'pruned', body = '', error = NULL "
+        f"WHERE {_OLD_AND_FREE} AND status || '' IN {tuple(statuses)}",
+        after=after,
+        last=last,
+        cutoff=cutoff,
+    )
+
+
+def delete_finished(tx: Tx, *, after: int, last: int, cutoff: float) -> None:
+    query = f"DELETE FROM messages WHERE {_OLD_AND_FREE} AND status NOT IN {UNFINISHED}"
+    tx.run(query, after=after, last=last, cutoff=cutoff)

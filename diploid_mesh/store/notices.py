@@ -59,3 +59,7 @@ def advance(tx: Tx, notice: Notice, progress: int) -> None:
 
 def finish(tx: Tx, notice: Notice) -> None:
     tx.run("DELETE FROM notices WHERE seq = :seq", seq=notice.seq)
+
+
+def forget_before(tx: Tx, cutoff: float) -> None:
+    tx.run("DELETE FROM notices WHERE created_at < :cutoff", cutoff=cutoff)

@@ -2,7 +2,6 @@
 
 from typing import Literal, NamedTuple
 
-from diploid_mesh.settings import Settings
 from diploid_mesh.store.database import Tx
 
 Policy = Literal["allow", "hold", "block"]
@@ -22,14 +21,28 @@ class Totals(NamedTuple):
     #: Why our latest attempt to reach it failed; None if it did not.
     last_error: str | None = None
     policy: Policy = "allow"
+    #: Since when it has answered each try by saying that it does not know us.
+    unknown_since: float | None = None
 
-    def at_limit(self, settings: Settings) -> bool:
-        return (
-            self.backlog >= settings.max_backlog_messages or self.backlog_bytes >= settings.max_backlog_bytes
-        )
+
+class Change(NamedTuple):
+    """What to add to a peer's totals."""
+
+    received: int
+    sent: int
+    backlog: int
+    backlog_bytes: int
+    queued: int
+    held: int
 
 
 _COLUMNS = ", ".join(Totals._fields)
+_ADD = (
+    f"INSERT INTO peers (name, last_contact, {', '.join(Change._fields)}) "
+    f"VALUES (:name, :contact, {', '.join(':' + name for name in Change._fields)}) "
+    "ON CONFLICT (name) DO UPDATE SET last_contact = coalesce(:contact, peers.last_contact), "
+    + ", ".join(f"{name} = peers.{name} + :{name}" for name in Change._fields)
+)
 
 
 def totals(tx: Tx, name: str) -> Totals:
@@ -40,13 +53,26 @@ def all_totals(tx: Tx) -> dict[str, Totals]:
     return {name: Totals(*rest) for name, *rest in tx.all(f"SELECT name, {_COLUMNS} FROM peers")}
 
 
-def note_attempt(tx: Tx, name: str, error: str | None) -> None:
+def add_to_totals(tx: Tx, name: str, change: Change) -> None:
+    tx.run(_ADD, name=name, contact=tx.now if change.received else None, **change._asdict())
+
+
+def note_reached(tx: Tx, name: str) -> None:
     tx.run(
-        "UPDATE peers SET last_error = :error, last_contact = coalesce(:contact, last_contact) "
-        "WHERE name = :name",
+        "UPDATE peers SET last_error = NULL, unknown_since = NULL, last_contact = :now WHERE name = :name",
+        name=name,
+        now=tx.now,
+    )
+
+
+def note_not_reached(tx: Tx, name: str, error: str, *, knows_us: bool) -> None:
+    """`knows_us` is true unless the peer has said that it does not."""
+    unknown_since = "NULL" if knows_us else "coalesce(unknown_since, :now)"
+    tx.run(
+        f"UPDATE peers SET last_error = :error, unknown_since = {unknown_since} WHERE name = :name",
         name=name,
         error=error,
-        contact=None if error else tx.now,
+        now=tx.now,
     )
 
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 
-class Presence:
+class Pipes:
     def __init__(self, folder: Path, owner: str) -> None:
         self._folder, self._owner = folder, owner
         folder.mkdir(mode=0o700, exist_ok=True)

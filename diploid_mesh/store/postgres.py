@@ -117,7 +117,7 @@ class Postgres(Database):
             connection = self._connection()
             try:
                 connection.execute(self._begin)
-                tx = Tx(partial(_execute, connection), self.owner)
+                tx = Tx(partial(_execute, connection), self)
                 yield tx
             except BaseException:
                 with suppress(psycopg.Error):
@@ -133,7 +133,7 @@ class Postgres(Database):
     @contextmanager
     def reading(self) -> Iterator[Tx]:
         with self._translated():
-            yield Tx(partial(_execute, self._connection()), self.owner)
+            yield Tx(partial(_execute, self._connection()), self)
 
     @contextmanager
     def snapshot(self) -> Iterator[Callable[[str], Iterable[Row]]]:

@@ -16,7 +16,9 @@ def wait_for(tx: Tx, bucket: str, limit: int, window: float) -> float:
         bucket=bucket,
         limit=limit,
     )
-    return 0.0 if oldest is None else max(0.0, min(window, float(oldest) + window - tx.now))
+    if oldest is None or oldest > tx.now + 1:  # In the second case, the clock has been set back.
+        return 0.0
+    return max(0.0, min(window, float(oldest) + window - tx.now))
 
 
 def use(tx: Tx, bucket: str, limit: int) -> None:
@@ -30,3 +32,7 @@ def use(tx: Tx, bucket: str, limit: int) -> None:
 
 def reset(tx: Tx, bucket: str) -> None:
     tx.run("DELETE FROM rate_uses WHERE bucket = :bucket", bucket=bucket)
+
+
+def forget_before(tx: Tx, cutoff: float) -> None:
+    tx.run("DELETE FROM rate_uses WHERE used_at < :cutoff", cutoff=cutoff)

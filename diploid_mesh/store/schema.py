@@ -189,13 +189,73 @@ CREATE TABLE failed_turns (
 );
 """
 
-MIGRATIONS = [_INITIAL, _SHARED_MEMORY, _AGENTS]
+_LIFECYCLE = """
+-- Frames get a table of their own. They were rows of `messages`, with their kind in `chat_id`.
+CREATE TABLE frames (
+    seq {serial},
+    peer TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    data TEXT NOT NULL,
+    queued_at DOUBLE PRECISION NOT NULL,
+    failures INTEGER NOT NULL DEFAULT 0
+);
+CREATE INDEX frames_by_peer ON frames (peer, seq);
+CREATE INDEX frames_by_kind ON frames (kind, peer);
+INSERT INTO frames (peer, kind, data, queued_at, failures)
+    SELECT peer, substr(chat_id, 8), body, queued_at, failures FROM messages
+    WHERE status = 'queued' AND kind = 'frame' ORDER BY seq;
+DELETE FROM messages WHERE status = 'queued' AND kind = 'frame';
+DELETE FROM lanes WHERE direction = 'out' AND name LIKE '%#frames';
+INSERT INTO lanes (direction, name, due_at) SELECT DISTINCT 'frames', peer, 0 FROM frames;
+
+-- When `due_at` was last set, which shows a clock that has since been set back.
+ALTER TABLE lanes ADD COLUMN written_at DOUBLE PRECISION NOT NULL DEFAULT 0;
+ALTER TABLE peers ADD COLUMN unknown_since DOUBLE PRECISION;
+ALTER TABLE messages ADD COLUMN sent_as TEXT;
+CREATE INDEX messages_by_wire_id ON messages (sent_as) WHERE sent_as IS NOT NULL;
+ALTER TABLE messages ADD COLUMN refused INTEGER NOT NULL DEFAULT 0;
+
+-- A copy of the table in mail/lifecycle.py, which fills it. The triggers refuse any other change of status.
+CREATE TABLE transitions (
+    direction TEXT NOT NULL,
+    was TEXT NOT NULL,
+    becomes TEXT NOT NULL,
+    PRIMARY KEY (direction, becomes, was)
+);
+{status_triggers}
+"""
+
+MIGRATIONS = [_INITIAL, _SHARED_MEMORY, _AGENTS, _LIFECYCLE]
+
+# A row may be inserted in any status that the table knows, since a backup copies rows in mid-life.
+_KNOWN = "SELECT 1 FROM transitions WHERE direction = NEW.direction AND becomes = NEW.status"
+_PERMITTED = f"{_KNOWN} AND was = OLD.status"
+_REFUSAL = "'the lifecycle of a message does not permit this status'"
+# Only a semicolon at the end of a line ends a statement.
+_STATUS_TRIGGERS = {
+    "sqlite": f"""
+CREATE TRIGGER known_status BEFORE INSERT ON messages WHEN NOT EXISTS ({_KNOWN})
+    BEGIN SELECT RAISE(ABORT, {_REFUSAL}); END;
+CREATE TRIGGER permitted_status BEFORE UPDATE OF status ON messages
+    WHEN NEW.status != OLD.status AND NOT EXISTS ({_PERMITTED})
+    BEGIN SELECT RAISE(ABORT, {_REFUSAL}); END;
+""",
+    "postgresql": f"""
+CREATE FUNCTION check_status() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$ BEGIN
+    IF EXISTS ({_KNOWN} AND was = coalesce(OLD.status, was))
+    THEN RETURN NEW; END IF; RAISE check_violation USING MESSAGE = {_REFUSAL}; END $$;
+CREATE TRIGGER known_status BEFORE INSERT ON messages FOR EACH ROW EXECUTE FUNCTION check_status();
+CREATE TRIGGER permitted_status BEFORE UPDATE OF status ON messages
+    FOR EACH ROW WHEN (NEW.status != OLD.status) EXECUTE FUNCTION check_status();
+""",
+}
 
 
 def tables() -> dict[str, bool]:
     """Each table, and whether the database numbers its rows."""
     found = re.findall(r"CREATE TABLE (\w+) \(\s+(seq \{serial\})?", "".join(MIGRATIONS))
-    return {name: bool(serial) for name, serial in found}
+    # The triggers on `messages` read `transitions`, so a copy must fill that first.
+    return {"transitions": False} | {name: bool(serial) for name, serial in found}
 
 
 def migrate(database: Database, migrations: list[str] = MIGRATIONS) -> None:
@@ -209,6 +269,7 @@ def migrate(database: Database, migrations: list[str] = MIGRATIONS) -> None:
                 f"{len(migrations)}; upgrade diploid-mesh"
             )
         for version, script in enumerate(migrations[current:], start=current + 1):
-            for statement in filter(str.strip, script.format(**database.types).split(";\n")):
+            text = script.format(status_triggers=_STATUS_TRIGGERS[database.dialect], **database.types)
+            for statement in filter(str.strip, text.split(";\n")):
                 tx.run(statement)
             tx.run("INSERT INTO migrations VALUES (:version)", version=version)

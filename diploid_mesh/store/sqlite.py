@@ -12,7 +12,7 @@ from filelock import FileLock
 from diploid_mesh import files
 from diploid_mesh.errors import StoreError
 from diploid_mesh.store.database import Database, Row, Tx, new_owner
-from diploid_mesh.store.presence import Presence
+from diploid_mesh.store.pipes import Pipes
 
 # Under a sender's default timeout, so that a locked store is answered with 503 and not with silence.
 _BUSY_SECONDS = 5.0
@@ -36,7 +36,7 @@ class Sqlite(Database):
                     path, b"", replace=False
                 )  # Private, and SQLite's side files copy its mode.
             self._connection().execute("PRAGMA journal_mode = WAL")
-            self._presence = Presence(path.parent / "live", self.owner)
+            self._pipes = Pipes(path.parent / "live", self.owner)
 
     @property
     def owner(self) -> str:
@@ -71,7 +71,7 @@ class Sqlite(Database):
             connection = self._connection()
             connection.execute("BEGIN IMMEDIATE")
             try:
-                tx = Tx(connection.execute, self.owner)
+                tx = Tx(connection.execute, self)
                 yield tx
                 connection.execute("COMMIT")
             finally:
@@ -79,12 +79,12 @@ class Sqlite(Database):
                     connection.rollback()
         if tx.topics:
             with suppress(OSError):  # It has committed. The others also look every second.
-                self._presence.visit(ring=True)
+                self._pipes.visit(ring=True)
 
     @contextmanager
     def reading(self) -> Iterator[Tx]:
         with self._translated():
-            yield Tx(self._connection().execute, self.owner)
+            yield Tx(self._connection().execute, self)
 
     @contextmanager
     def snapshot(self) -> Iterator[Callable[[str], Iterable[Row]]]:
@@ -97,19 +97,19 @@ class Sqlite(Database):
         self._connection().executemany(f"INSERT INTO {table} VALUES ({marks})", rows)
 
     def living(self, tx: Tx) -> set[str]:
-        return self._presence.visit(ring=False)
+        return self._pipes.visit(ring=False)
 
     def listen(self, changed: Callable[[], None], disowned: Callable[[], None]) -> None:
         def rung() -> None:
-            self._presence.drain()
+            self._pipes.drain()
             changed()
 
         self._loop = asyncio.get_running_loop()
-        self._loop.add_reader(self._presence.fd, rung)
+        self._loop.add_reader(self._pipes.fd, rung)
 
     def close(self) -> None:
         if self._loop:
-            self._loop.remove_reader(self._presence.fd)
-        self._presence.close()
+            self._loop.remove_reader(self._pipes.fd)
+        self._pipes.close()
         for connection in self._connections:
             connection.close()

@@ -63,7 +63,12 @@ def get(tx: Tx, token: str) -> Turn | None:
     return Turn(token, chat_id, message, Limits(**json.loads(limits)), sends)
 
 
-def running(tx: Tx, living: set[str]) -> list[Turn]:
+def running(tx: Tx) -> list[Turn]:
     """Oldest first."""
+    living = tx.living()
     rows = sorted(map(tuple, tx.all("SELECT started_at, token, owner FROM turns WHERE owner > ''")))
     return [turn for _, token, owner in rows if owner in living and (turn := get(tx, token))]
+
+
+def forget_before(tx: Tx, cutoff: float) -> None:
+    tx.run("DELETE FROM turns WHERE started_at < :cutoff", cutoff=cutoff)

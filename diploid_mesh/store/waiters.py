@@ -1,8 +1,6 @@
-"""Calls that wait for an answer. The answer is `reserved` on arrival and `done` only once the call has
-taken it, so one whose waiter dies in between still gets its turn."""
+"""Calls that wait for an answer, and the answers that have come for them."""
 
-from diploid_mesh.settings import Settings
-from diploid_mesh.store import inbox, messages, peers
+from diploid_mesh.store import messages
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 
@@ -30,25 +28,9 @@ def reserve(tx: Tx, question: Message, answer: Message) -> None:
     tx.announce(question.topic)
 
 
-def is_over(tx: Tx, question: Message) -> bool:
-    status = tx.value("SELECT status FROM messages WHERE seq = :seq", seq=question.seq)
-    return not wants(tx, question) or status not in ("queued", "delivered")
-
-
-def give_up(tx: Tx, question: int, settings: Settings) -> None:
-    if answer := remove(tx, question):
-        pass_on(tx, answer, settings)
-
-
-def pass_on(tx: Tx, answer: Message, settings: Settings) -> None:
-    """Make an ordinary message of a reserved answer."""
-    if reason := inbox.hold_reason(tx, answer.peer, peers.totals(tx, answer.peer), settings):
-        inbox.note_held(tx, answer, reason)
-    else:
-        messages.move(tx, answer, "pending")
-
-
-def abandoned(tx: Tx, living: set[str]) -> list[int]:
+def abandoned(tx: Tx) -> list[int]:
+    """The questions whose calls have died or stalled."""
+    living = tx.living()
     rows = tx.all("SELECT question, owner, until FROM waiters")
     return [question for question, owner, until in rows if owner not in living or until < tx.now]
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from diploid_mesh import files
 from diploid_mesh.directory import keys, own
 from diploid_mesh.directory.vault import Vault
+from diploid_mesh.links.http.listener import reserve_url
 from diploid_mesh.node import state_path
 from diploid_mesh.settings import Settings
-from diploid_mesh.links.http.listener import reserve_url
 from diploid_mesh.windows import documents
 
 

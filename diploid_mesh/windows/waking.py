@@ -130,7 +130,7 @@ async def wait_for_mail(node: Node, seconds: float) -> bool:
 
 def _waiting(tx: Tx, node: Node, chat_id: str | None) -> set[int]:
     found: set[int] = set()
-    if stored_inbox.host(tx, node.store.database.living(tx)):
+    if stored_inbox.is_hosted(tx):
         return found
     after = 0
     while page := inbox.unread(tx, node, chat_id, limit=_PAGE, after=after):

@@ -12,8 +12,8 @@ from mesh_core.delivery import DeliveryClient
 from mesh_core.envelope import MeshEnvelope, parse_envelope
 
 from diploid_mesh.actions import sending
-from diploid_mesh.protocol import signing
 from diploid_mesh.mail.drafts import Caller, Draft
+from diploid_mesh.protocol import signing
 from tests.support.nodes import stored
 from tests.support.outsider import Outsider
 

@@ -1,10 +1,21 @@
 """Messages put straight into a store."""
 
+from diploid_mesh.mail import lifecycle
 from diploid_mesh.protocol.envelope import Envelope
 from diploid_mesh.store import messages
 
+EVENTS = {
+    "done": ["archive"],
+    "held": ["hold"],
+    "failed": ["admit", "fail"],
+    "pruned": ["archive", "prune"],
+}
 
-def put(tx, peer, body, status="done", parent=None, *, direction="in", id=None, kind=None):
-    ends = (peer, "us") if direction == "in" else ("us", peer)
-    envelope = Envelope(*ends, id or messages.new_id(), "do", "yes", parent and parent.id, body=body)
-    return messages.add(tx, direction, envelope, chat_id=peer, status=status, parent=parent, kind=kind)
+
+def put(tx, peer, body, status="done", parent=None, *, id=None, **fields):
+    envelope = Envelope(peer, "us", id or messages.new_id(), "do", "yes", parent and parent.id, body=body)
+    first, *later = EVENTS[status]
+    message = lifecycle.create(tx, "in", first, envelope, chat_id=peer, parent=parent, **fields)
+    for event in later:
+        message = lifecycle.apply(tx, message, event)
+    return message

@@ -5,7 +5,6 @@ import re
 from playwright.async_api import expect
 
 from diploid_mesh.actions import sending
-from diploid_mesh.store import messages
 from diploid_mesh.mail.drafts import Caller, Draft
 from tests.console.seeding import put
 from tests.support.nodes import Scripted, stored
@@ -85,7 +84,7 @@ async def test_peers_text_stays_text_and_nothing_comes_from_elsewhere(nodes, con
     us = await nodes.open("us")
     us.own.vault.save("eve", us.own.key.public_key(), description=HOSTILE)
     body = HOSTILE + "\u202e" + "x" * 3000 + "the end"
-    await us.store.write(lambda tx: messages.move(tx, put(tx, "eve", body), "failed", error=HOSTILE))
+    await us.store.write(lambda tx: put(tx, "eve", body, "failed", error=HOSTILE))
     requested = []
     page.on("request", lambda request: requested.append(request.url))
     link = await console("us")

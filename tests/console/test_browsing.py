@@ -24,7 +24,6 @@ async def test_each_thread_is_listed_once_by_its_latest_message(nodes, monkeypat
         put(tx, "eve", "b1", "held", b)
         for number in range(4):
             put(tx, "bob", f"a{number}", parent=a)
-        put(tx, "bob", "a frame", kind="frame")
         put(tx, "bob", "", "pruned")
         return a
 
@@ -51,8 +50,7 @@ async def test_search_is_literal_and_frames_stay_hidden(nodes):
     def write(tx):
         for body in bodies:
             put(tx, "bob", body, id=f"id-{bodies.index(body)}")
-        put(tx, "bob", "100% frame", "failed", kind="frame")
-        messages.move(tx, put(tx, "bob", "broken"), "failed", error="Disk full")
+        put(tx, "bob", "broken", "failed", error="Disk full")
 
     await node.store.write(write)
     expected = {"%": "100% sure", "_": "a_b", "\\": "back\\slash", "wOW!": "Wow!", "'s :t": "it's :text"}

@@ -1,8 +1,8 @@
 """What the tests of each published peer share."""
 
 from diploid_mesh.actions import sending
-from diploid_mesh.protocol import answers
 from diploid_mesh.mail.drafts import Caller, Draft
+from diploid_mesh.protocol import answers
 from tests.support.outsider import Outsider, http
 
 

@@ -11,8 +11,8 @@ import pytest
 
 from diploid_mesh.actions import sending
 from diploid_mesh.errors import StoreError
-from diploid_mesh.store import keyvalue, peers
 from diploid_mesh.mail.drafts import Caller, Draft
+from diploid_mesh.store import keyvalue, peers
 from tests.support.nodes import Scripted, stored
 from tests.support.outsider import Outsider
 from tests.support.waiting import eventually

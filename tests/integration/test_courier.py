@@ -8,8 +8,8 @@ import pytest
 
 from diploid_mesh.actions import sending
 from diploid_mesh.errors import MeshError, SendRefusedError
-from diploid_mesh.store import lanes, peers
 from diploid_mesh.mail.drafts import Caller, Draft
+from diploid_mesh.store import peers
 from tests.support.nodes import stored
 from tests.support.outsider import Outsider
 from tests.support.stub import Stub
@@ -40,6 +40,10 @@ def gate():
 
 async def send(node, text="hi", to="ada", **fields):
     return await sending.send(node, Draft(to, text, **fields), Caller(chat_id="asker"))
+
+
+def due_at(tx):
+    return tx.value("SELECT due_at FROM lanes WHERE direction = 'out' AND owner IS NULL")
 
 
 async def reaches(node, status, count=1):
@@ -82,7 +86,7 @@ async def test_retry_after_outlasts_contact_new_messages_and_restart(nodes, lin,
     second = await send(lin)
     assert second.error == "waits behind earlier messages (rate-limited: HTTP 429 slow)"
     head, _ = await reaches(lin, "queued", 2)
-    assert await lin.store.read(lanes.next_due, "out") == pytest.approx(head.updated_at + 3600, abs=0.01)
+    assert await lin.store.read(due_at) == pytest.approx(head.updated_at + 3600, abs=0.01)
     assert len(stub.seen) == 1
 
 
@@ -115,9 +119,9 @@ async def test_contact_during_a_failing_try_is_not_lost(lin, ada, stub, gate):
 async def test_a_dsn_for_a_try_sets_off_no_try_and_a_later_success_wins(lin, ada, stub, code):
     stub.script = [BUSY]
     sent = await send(lin)
-    due = await lin.store.read(lanes.next_due, "out")
+    due = await lin.store.read(due_at)
     await ada.tell(lin, f"[mesh-dsn][status:failed][reason:{code}] Later.", ref=sent.id)
-    assert due and await lin.store.read(lanes.next_due, "out") == due
+    assert due and await lin.store.read(due_at) == due
     assert (await sending.retry(lin, sent.id)).status == "delivered"
 
 
@@ -140,8 +144,8 @@ async def test_a_message_expires_after_72_hours(lin, ada, stub):
     stub.default = BUSY
     sent = await send(lin)
     for hours, status in ((71.9, "queued"), (0.1, "queued"), (0, "failed")):
-        if not hours:  # Nothing expires in the first minutes after our own start.
-            lin.courier._started -= 300
+        if not hours:  # Nothing expires until this process has seen the peer fail for a while.
+            lin.courier._failing_since["ada"] -= 300
         await lin.store.write(
             lambda tx, s: tx.run("UPDATE messages SET queued_at = queued_at - :s", s=s), hours * 3600
         )

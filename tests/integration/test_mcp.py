@@ -6,8 +6,8 @@ import sys
 import pytest
 from mcp import Client
 
-from diploid_mesh.mcp import server
 from diploid_mesh.mail.drafts import Caller
+from diploid_mesh.mcp import server
 from tests.support.outsider import Outsider
 from tests.support.processes import free_port
 

@@ -5,9 +5,9 @@ import pytest
 
 from diploid_mesh.actions import broadcasting, overview
 from diploid_mesh.errors import MeshError
+from diploid_mesh.mail.drafts import Caller
 from diploid_mesh.memory import receiving, search, shared
 from diploid_mesh.store import frames
-from diploid_mesh.mail.drafts import Caller
 from tests.integration.test_mcp import call
 from tests.support.nodes import stored
 from tests.support.outsider import Outsider
@@ -228,6 +228,6 @@ async def test_a_peer_with_memory_off_is_sent_nothing_that_it_would_refuse(peer,
     # 0.2.0 sends its greeting whatever the probe says.
     reach = ada.node.own.vault.get("lin").reach(True)
     key = plain.own.key.public_key()
-    reply = await ada.node.poster.exchange("lin", plain.own.url, reach, key, "memory-state", {})
+    reply = await ada.node.link.exchange("lin", plain.own.url, reach, key, "memory-state", {})
     assert reply.response.status == 400
     assert [record.message for record in caplog.records if record.levelno >= logging.WARNING] == []

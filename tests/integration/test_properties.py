@@ -15,8 +15,9 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from diploid_mesh.dialer import Response
 from diploid_mesh.errors import UnreachableError
-from diploid_mesh.store import failures, inbox, peers
+from diploid_mesh.mail import failures, taking
 from diploid_mesh.mail.drafts import Caller, Draft
+from diploid_mesh.store import inbox, peers
 from tests.support.nodes import Nodes, stored
 from tests.support.outsider import Outsider
 from tests.support.waiting import eventually
@@ -61,17 +62,20 @@ class Inbox:
         sender = request.sender
         if request.flaw:
             return FLAWS[request.flaw], "rejected"
-        if (sender, request.id) in self.kept:
+        if (sender, request.id, request.body) in self.kept:
             return 202, "duplicate"
-        named, _ = self.kept.get((sender, request.ref), (None, None))
+        named = next((r for r, _ in self.kept.values() if (r.sender, r.id) == (sender, request.ref)), None)
         if named and named.reply == "end" and request.body != DSN:
             return 400, "rejected"
         if 0 < self.rate <= self.count(sender, "pending", "held", "done", "recorded"):
             return 429, "rejected"
-        if self.backlog <= self.count(sender, "pending", "held"):
+        unread = ("pending", "held", "recorded") if request.body == DSN else ("pending", "held")
+        if self.backlog <= self.count(sender, *unread):
             return 503, "rejected"
-        status = "held" if 0 < self.wakes <= self.count(sender, "pending", "done") else "pending"
-        self.kept[sender, request.id] = request, "recorded" if request.body == DSN else status
+        status = "recorded" if request.body == DSN else "pending"
+        if 0 < self.wakes <= self.count(sender, "pending", "done", "recorded"):
+            status = "held"
+        self.kept[sender, request.id, request.body] = request, status
         return 202, "accepted"
 
     def read_all(self):
@@ -79,9 +83,9 @@ class Inbox:
 
 
 def read_all(tx):
-    for message in inbox.unread(tx, None, limit=100, living=set()):
+    for message in inbox.unread(tx, None, limit=100):
         if message.status == "pending":
-            inbox.mark_read(tx, message)
+            taking.mark_read(tx, message)
 
 
 ids = st.sampled_from("abcdefgh")
@@ -123,7 +127,8 @@ def test_admission_agrees_with_its_model(steps, rate, backlog, wakes):
                     assert [(a.status, a.fields["status"]) for a in answers] == list(map(model.answer, step))
                     assert all(bool(a.headers) == (a.status in (429, 503)) for a in answers)
             assert [
-                (Request(m.peer, m.id, m.ref, m.reply, m.body, None), m.status) for m in await stored(lin)
+                (Request(m.peer, m.wire_id, m.ref, m.reply, m.body, None), m.status)
+                for m in await stored(lin)
             ] == list(model.kept.values())
             for name in PEERS:
                 totals = await lin.store.read(peers.totals, name)
@@ -163,7 +168,6 @@ class Network:
 ANSWERS = {
     (202, "accepted"): "delivered",
     (202, "duplicate"): "delivered",
-    (409, "replay-detected"): "delivered",
     (400, "rejected"): "failed",
     (401, "rejected"): "failed",
     (404, "rejected"): "failed",

@@ -9,7 +9,8 @@ import time
 import pytest
 
 from diploid_mesh.errors import ConfigError, SendRefusedError, StoreError
-from diploid_mesh.store import keyvalue, messages, retention, schema
+from diploid_mesh.mail import retention
+from diploid_mesh.store import keyvalue, messages, schema
 from tests.support.nodes import stored
 from tests.support.outsider import Outsider
 

@@ -12,11 +12,11 @@ from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
 from diploid_mesh.actions import asking, inbox
+from diploid_mesh.links.http import server as http
+from diploid_mesh.mail.drafts import Caller, Draft
 from diploid_mesh.mcp import server, transports
 from diploid_mesh.memory import receiving
 from diploid_mesh.store import messages
-from diploid_mesh.links.http import server as http
-from diploid_mesh.mail.drafts import Caller, Draft
 from tests.integration.test_mcp import call, client
 from tests.support.nodes import Scripted, stored
 from tests.support.outsider import Outsider

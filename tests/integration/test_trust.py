@@ -9,9 +9,9 @@ import pytest
 from diploid_mesh.actions import control, inbox, pairing, rotation, sending
 from diploid_mesh.directory import keys
 from diploid_mesh.errors import MeshError
+from diploid_mesh.mail.drafts import Caller, Draft
 from diploid_mesh.protocol import invites, signing
 from diploid_mesh.store import frames
-from diploid_mesh.mail.drafts import Caller, Draft
 from tests.support.nodes import Scripted, stored
 from tests.support.outsider import Outsider
 from tests.support.waiting import eventually

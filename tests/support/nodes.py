@@ -3,9 +3,9 @@
 from contextlib import AsyncExitStack
 
 from diploid_mesh import settings
+from diploid_mesh.mail.dispatcher import Host
 from diploid_mesh.node import open_node
 from diploid_mesh.store import history
-from diploid_mesh.mail.dispatcher import Host
 
 
 class Scripted(Host):

@@ -27,13 +27,13 @@ from diploid_mesh.hosts.acp.client import Client
 from diploid_mesh.hosts.acp.permissions import Policy
 from diploid_mesh.hosts.acp.process import AgentProcess, environment
 from diploid_mesh.hosts.acp.session import Session
+from diploid_mesh.mail import prompt
+from diploid_mesh.mail.dispatcher import FinalText, Host
 from diploid_mesh.node import Node
 from diploid_mesh.store import keyvalue
 from diploid_mesh.store.messages import Message
 from diploid_mesh.store.turns import Turn
 from diploid_mesh.text import one_line
-from diploid_mesh.mail import prompt
-from diploid_mesh.mail.dispatcher import FinalText, Host
 
 log = logging.getLogger(__name__)
 

@@ -11,10 +11,10 @@ from starlette.types import Receive, Scope, Send
 
 from diploid_mesh import access
 from diploid_mesh.hosts.acp.agents import SERVER_NAME, Json
-from diploid_mesh.mcp import server, transports
-from diploid_mesh.node import Node
 from diploid_mesh.links.http import server as http
 from diploid_mesh.mail.drafts import Caller
+from diploid_mesh.mcp import server, transports
+from diploid_mesh.node import Node
 
 
 class Tools:

@@ -16,16 +16,16 @@ from diploid_mesh.errors import MeshError, RejectedError
 from diploid_mesh.hosts import children
 from diploid_mesh.hosts.diploid import configuration, state_file
 from diploid_mesh.hosts.diploid.host import HarnessHost
+from diploid_mesh.links.http.listener import advertised_url
+from diploid_mesh.links.http.receiver import Answer, refusal
 from diploid_mesh.loop_thread import LoopThread
+from diploid_mesh.mail import prompt, threads
 from diploid_mesh.mirror import feed
 from diploid_mesh.node import Node
 from diploid_mesh.protocol.routing import is_telegram_chat
-from diploid_mesh.store import keyvalue, threads
+from diploid_mesh.store import keyvalue
 from diploid_mesh.store.notices import Notice
 from diploid_mesh.store.turns import Turn
-from diploid_mesh.links.http.listener import advertised_url
-from diploid_mesh.links.http.receiver import Answer, refusal
-from diploid_mesh.mail import prompt
 
 log = logging.getLogger(__name__)
 

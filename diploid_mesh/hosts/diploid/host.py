@@ -12,11 +12,11 @@ from diploid_agent.runtime.agent_runtime import AgentRuntime
 
 from diploid_mesh.errors import TurnFailedError, TurnPostponedError
 from diploid_mesh.hosts.diploid import configuration
+from diploid_mesh.mail import prompt
+from diploid_mesh.mail.dispatcher import Host
 from diploid_mesh.protocol.routing import is_telegram_chat
 from diploid_mesh.store.messages import Message
 from diploid_mesh.store.turns import Turn
-from diploid_mesh.mail import prompt
-from diploid_mesh.mail.dispatcher import Host
 
 _EVENT_PREFIX = "diploid-mesh:"
 # How the harness begins its reply when it did not start a turn and will later.

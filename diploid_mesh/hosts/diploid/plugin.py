@@ -16,9 +16,9 @@ from diploid_agent.plugins.contexts import (
 
 from diploid_mesh.hosts.diploid import bridge as bridges
 from diploid_mesh.hosts.diploid.host import Wake
+from diploid_mesh.mail import outbound, prompt
 from diploid_mesh.store import lanes, turns
 from diploid_mesh.store.database import Tx
-from diploid_mesh.mail import outbound, prompt
 
 _WORK = ("tool_call", "tool_call_update", "agent_thought_chunk", "agent_message_chunk")
 

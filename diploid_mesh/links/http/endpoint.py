@@ -8,8 +8,8 @@ from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 
 from diploid_mesh.errors import RejectedError
-from diploid_mesh.protocol.wire import MAX_REQUEST_BYTES
 from diploid_mesh.links.http.receiver import Answer, refusal
+from diploid_mesh.protocol.wire import MAX_REQUEST_BYTES
 
 Receive = Callable[[bytes, Mapping[str, str]], Awaitable[Answer]]
 

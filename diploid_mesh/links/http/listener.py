@@ -10,10 +10,10 @@ from fastapi import APIRouter, FastAPI
 
 from diploid_mesh.directory.own import Own, machine_addresses
 from diploid_mesh.errors import ConfigError
-from diploid_mesh.protocol import addresses, wire
-from diploid_mesh.settings import Settings
 from diploid_mesh.links.http import server
 from diploid_mesh.links.http.endpoint import Endpoint, Receive
+from diploid_mesh.protocol import addresses, wire
+from diploid_mesh.settings import Settings
 
 log = logging.getLogger(__name__)
 

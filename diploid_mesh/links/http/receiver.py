@@ -1,4 +1,7 @@
-"""Answers a peer's request, in the order of the admission table in docs/protocol.md."""
+"""The direct link's way in: proves who sent a request, hands its parcel to mail, and words the HTTP answer.
+
+The checks run in the order of the admission table in docs/protocol.md.
+"""
 
 import logging
 import math
@@ -11,17 +14,16 @@ from diploid_mesh.directory.own import Own
 from diploid_mesh.directory.trust import Directory
 from diploid_mesh.errors import ConfigError, RegistryError, RejectedError, StoreError
 from diploid_mesh.logs import about
+from diploid_mesh.mail.inbound import Duplicate, Inbound, UnknownKindError
+from diploid_mesh.mail.parcels import Sender
 from diploid_mesh.protocol import frames, wire
-from diploid_mesh.protocol.envelope import Envelope
 from diploid_mesh.protocol.frames import Frame
 from diploid_mesh.settings import Settings
-from diploid_mesh.store import lanes, peers
-from diploid_mesh.store.store import Store
-from diploid_mesh.links.http.admission import Duplicate, admit, blocked
+from diploid_mesh.store.messages import Message
 
 log = logging.getLogger(__name__)
 
-FrameHandler = Callable[[wire.Request], Awaitable[dict[str, Any]]]
+StrangerHandler = Callable[[wire.Request], Awaitable[dict[str, Any]]]
 
 _STORE_RETRY_AFTER = 2.0
 # Strangers choose how often we refuse them, so they must not choose how fast the log grows.
@@ -40,13 +42,11 @@ def refusal(error: RejectedError) -> Answer:
 
 
 class Receiver:
-    def __init__(self, own: Own, settings: Settings, directory: Directory, store: Store) -> None:
-        self._name, self._settings, self._directory, self._store = own.name, settings, directory, store
-        self._own = own
-        #: By kind. A handler returns the fields of its answer, or raises RejectedError.
-        self.frames: dict[str, FrameHandler] = {"probe": self._probed}
-        #: Kinds that anyone may send. Their handlers verify the request themselves.
-        self.stranger_frames: dict[str, FrameHandler] = {}
+    def __init__(self, own: Own, settings: Settings, directory: Directory, inbound: Inbound) -> None:
+        self._own, self._settings, self._directory, self._inbound = own, settings, directory, inbound
+        self._name = own.name
+        #: The kinds of frame that anyone may send. Their handlers verify the request themselves.
+        self.stranger_frames: dict[str, StrangerHandler] = {}
         self._warnings = (0, 0)
         self.answers: Counter[int] = Counter()
 
@@ -61,15 +61,11 @@ class Receiver:
         try:
             request = wire.parse(body, headers, now=time.time(), window=self._settings.replay_window_ttl)
             signer, id = request.signer, request.content.id
-            content = request.content
-            from_anyone = isinstance(content, Frame) and content.kind in self.stranger_frames
-            if not from_anyone:
-                await self._authenticate(request)
-            if content.recipient != self._name:
-                raise RejectedError(
-                    404, f"this is {self._name}, not {content.recipient}; correct that peer's URL"
-                )
-            return await (self._answer(request) if isinstance(content, Frame) else self._admit(content))
+            return await self._hand_on(request)
+        except UnknownKindError as error:
+            # No warning: 0.2.0 with shared memory greets every peer, and nothing is wrong with us.
+            log.debug("refused a frame from %s: %s", signer, error)
+            return refusal(error)
         except ConfigError as error:
             self._warn("%s", error)
             return refusal(RejectedError(503, "our vault is unusable; send again later", retry_after=30))
@@ -88,17 +84,44 @@ class Receiver:
             )
             return refusal(error)
 
-    async def _authenticate(self, request: wire.Request) -> None:
+    async def _hand_on(self, request: wire.Request) -> Answer:
+        parcel = request.content
+        if isinstance(parcel, Frame) and parcel.kind in self.stranger_frames:
+            self._require_ours(parcel.recipient)
+            await self._inbound.refuse_if_blocked(parcel.sender)
+            return self._signed(parcel, await self.stranger_frames[parcel.kind](request))
+
+        sender = await self._authenticate(request)
+        self._require_ours(parcel.recipient)
+        accepted = await self._inbound.accept(sender, parcel)
+        if isinstance(accepted, Duplicate):
+            return Answer(202, {"status": "duplicate", "delivery_id": parcel.id})
+        if isinstance(accepted, Message):
+            return Answer(202, {"status": "accepted", "delivery_id": parcel.id, "chat_id": accepted.chat_id})
+        if request.frame.kind == "probe":
+            accepted["kinds"] = sorted([*accepted["kinds"], *self.stranger_frames])
+        return self._signed(request.frame, accepted)
+
+    def _require_ours(self, recipient: str) -> None:
+        if recipient != self._name:
+            raise RejectedError(404, f"this is {self._name}, not {recipient}; correct that peer's URL")
+
+    def _signed(self, frame: Frame, fields: dict[str, Any]) -> Answer:
+        return Answer(200, frames.answer(frame, fields, self._own.keys()))
+
+    async def _authenticate(self, request: wire.Request) -> Sender:
         name = request.signer
         unknown = f"unknown sender {name}; {self._name}'s operator must add it with `diploid-mesh peers add`"
         try:
-            if known := self._directory.vault.get(name):
-                request.verify(known.key, *known.previous_keys(time.time()))
-            elif record := await self._directory.look_up(name):
-                request.verify(record.key)  # Before the pin, so that a forgery leaves no trace.
-                await self._directory.pin(record)
-            else:
+            known = self._directory.vault.get(name)
+            if known:
+                return Sender(name, request.verify(known.key, *known.previous_keys(time.time())))
+            record = await self._directory.look_up(name)
+            if record is None:
                 raise RejectedError(401, unknown)
+            request.verify(record.key)  # Before the pin, so that a forgery leaves no trace.
+            await self._directory.pin(record)
+            return Sender(name, record.key)
         except RegistryError as error:
             self._warn("cannot look up %s: %s", name, error)
             raise RejectedError(401, f"{unknown} (the registry could not be asked)") from error
@@ -107,34 +130,6 @@ class Receiver:
             raise RejectedError(
                 401, f"our identity file for {name} is unusable; our log names the cure"
             ) from error
-
-    async def _answer(self, request: wire.Request) -> Answer:
-        frame = request.frame
-        handler = self.frames.get(frame.kind) or self.stranger_frames.get(frame.kind)
-        totals = await self._store.read(peers.totals, frame.sender)
-        if totals.policy == "block":
-            raise blocked(frame.sender)
-        if handler is None:
-            # No warning: 0.2.0 with shared memory greets every peer, and nothing is wrong with us.
-            log.debug("refused a %s frame from %s", frame.kind, frame.sender)
-            reason = f"frames of the kind {frame.kind} are not taken here; send a probe to see which are"
-            return refusal(RejectedError(400, reason))
-        return Answer(200, frames.answer(frame, await handler(request), self._own.keys()))
-
-    async def _probed(self, request: wire.Request) -> dict[str, Any]:
-        await self._store.write(lanes.hurry, request.signer)
-        return {"kinds": sorted([*self.frames, *self.stranger_frames])}
-
-    async def _admit(self, envelope: Envelope) -> Answer:
-        verdict = await self._store.write(admit, envelope, self._settings)
-        if isinstance(verdict, RejectedError):
-            raise verdict
-        if isinstance(verdict, Duplicate):
-            return Answer(202, {"status": "duplicate", "delivery_id": verdict.id})
-        log.info(
-            "accepted %s from %s for chat %s", verdict.id, verdict.peer, verdict.chat_id, extra=verdict.logged
-        )
-        return Answer(202, {"status": "accepted", "delivery_id": verdict.id, "chat_id": verdict.chat_id})
 
     def _warn(self, text: str, *values: object, extra: Mapping[str, object] | None = None) -> None:
         minute = int(time.monotonic() // 60)

@@ -1,0 +1,121 @@
+"""The one gate between a peer's text and our agent.
+
+Every text from a peer meets it, whatever it claims to be: a request, an answer, a failure notice.
+It gives one of these verdicts, in this order:
+
+    refused    Nothing is stored, and the sender is told why: a block, a closed thread, a limit.
+    reserve    A call of ours is waiting for just this answer, so it wakes no one.
+    hold       It is stored, and waits for the operator.
+    record     A failure notice. The agent can read it, but it starts no turn.
+    admit      It waits for its turn.
+"""
+
+from diploid_mesh.errors import RejectedError
+from diploid_mesh.mail import lifecycle
+from diploid_mesh.mail.lifecycle import Event
+from diploid_mesh.protocol import dsn
+from diploid_mesh.protocol.envelope import Envelope
+from diploid_mesh.settings import Settings
+from diploid_mesh.store import inbox, messages, notices, peers, rates
+from diploid_mesh.store.database import Tx
+from diploid_mesh.store.messages import Message
+from diploid_mesh.store.peers import Totals
+
+_BACKLOG_RETRY_AFTER = 30.0
+
+
+def blocked(sender: str) -> RejectedError:
+    return RejectedError(403, f"{sender} is blocked here; ask this peer's operator")
+
+
+def refusal(tx: Tx, envelope: Envelope, totals: Totals, settings: Settings) -> RejectedError | None:
+    """Why the message is not even stored. If it is, that is counted."""
+    if totals.policy == "block":
+        return blocked(envelope.sender)
+
+    bucket, limit = f"in:{envelope.sender}", settings.rate_limit_per_minute
+    wait = rates.wait_for(tx, bucket, limit, 60)
+    if wait:
+        return RejectedError(
+            429, f"more than {limit} messages a minute; send again after Retry-After", retry_after=wait
+        )
+
+    if dsn.is_dsn(envelope.body) and not inbox.is_hosted(tx):
+        # Notices are no part of the backlog, since no turn ever takes them. But they do fill an inbox.
+        count, size = inbox.unread_notices(tx, envelope.sender)
+        totals = totals._replace(backlog=totals.backlog + count, backlog_bytes=totals.backlog_bytes + size)
+    if is_full(totals, settings):
+        reason = (
+            f"your backlog here is at its limit ({totals.backlog} messages, {totals.backlog_bytes} bytes); "
+            "send again once the agent has caught up"
+        )
+        return RejectedError(503, reason, retry_after=_BACKLOG_RETRY_AFTER)
+
+    rates.use(tx, bucket, limit)
+    return None
+
+
+def is_full(totals: Totals, settings: Settings) -> bool:
+    return (
+        totals.backlog >= settings.max_backlog_messages or totals.backlog_bytes >= settings.max_backlog_bytes
+    )
+
+
+def verdict(
+    tx: Tx, peer: str, totals: Totals, settings: Settings, *, is_notice: bool, is_awaited: bool = False
+) -> tuple[Event, str | None]:
+    """What happens to a text from `peer`, and the reason if it is held. A wake is counted."""
+    if totals.policy != "allow":
+        return "hold", f"the policy for {peer} is {totals.policy}"
+    if is_awaited and not is_notice:
+        return "reserve", None
+    if totals.held:
+        return "hold", "behind other held messages"
+    limit = settings.max_wakes_per_hour
+    if rates.wait_for(tx, f"wakes:{peer}", limit, 3600):
+        return "hold", f"{peer} has sent {limit} messages within an hour (max_wakes_per_hour)"
+    rates.use(tx, f"wakes:{peer}", limit)
+    return _letting_in(is_notice), None
+
+
+def judge_again(tx: Tx, answer: Message, settings: Settings) -> None:
+    """For an answer that was reserved for a call, which has since given up."""
+    event, reason = verdict(tx, answer.peer, peers.totals(tx, answer.peer), settings, is_notice=False)
+    if lifecycle.allows(answer, event):
+        alert_if_held(tx, lifecycle.apply(tx, answer, event, error=reason))
+
+
+def alert_if_held(tx: Tx, message: Message) -> None:
+    """The operator hears of the first of a peer's held messages."""
+    if message.status == "held" and peers.totals(tx, message.peer).held == 1:
+        advice = f"its messages are held until `diploid-mesh release --peer {message.peer}`"
+        notices.post(tx, "alert", message, f"{message.error}; {advice}")
+
+
+def hold_some(tx: Tx, peer: str, limit: int) -> int:
+    """The operator holds what a peer has waiting. Returns how many, which is at most `limit`."""
+    waiting = messages.with_status(tx, "pending", peer=peer, limit=limit)
+    if not waiting and not inbox.is_hosted(tx):
+        waiting = messages.with_status(tx, "recorded", peer=peer, limit=limit)
+    for message in waiting:
+        lifecycle.apply(tx, message, "hold", error="held by the operator")
+    return len(waiting)
+
+
+def release(tx: Tx, message: Message) -> None:
+    lifecycle.apply(tx, message, _letting_in(message.kind == "dsn"), error=None, queued_at=tx.now)
+    if not peers.totals(tx, message.peer).held:
+        rates.reset(tx, f"wakes:{message.peer}")
+
+
+def release_some(tx: Tx, peer: str | None, limit: int) -> int:
+    held = messages.with_status(tx, "held", peer=peer, limit=limit)
+    for message in held:
+        release(tx, message)
+    return len(held)
+
+
+def _letting_in(is_notice: bool) -> Event:
+    if is_notice:
+        return "record"
+    return "admit"

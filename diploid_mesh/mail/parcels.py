@@ -1,0 +1,31 @@
+"""The two seams between mail and the links that carry it.
+
+Inwards, a link proves who sent a parcel and calls `Inbound.accept(sender, parcel)`.
+Outwards, a courier calls `Link.deliver(peer, parcel)` and is told what came of it.
+"""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple, Protocol
+
+from diploid_mesh.protocol.answers import Outcome
+from diploid_mesh.protocol.envelope import Envelope
+from diploid_mesh.protocol.frames import Frame
+from diploid_mesh.protocol.signing import PublicKey
+
+#: A message for the peer's agent, or a frame for the peer itself.
+Parcel = Envelope | Frame
+
+
+class Sender(NamedTuple):
+    name: str
+    #: The key that proved it. Just after a rotation, that may be the peer's previous one.
+    key: PublicKey
+
+
+#: Returns the fields of its answer, or raises RejectedError.
+FrameHandler = Callable[[Sender, Frame], Awaitable[dict[str, Any]]]
+
+
+class Link(Protocol):
+    async def deliver(self, peer: str, parcel: Parcel) -> Outcome:
+        """Try once. Whatever goes wrong on the way is an Outcome, and is not raised."""

@@ -1,0 +1,73 @@
+"""How a message reaches the agent without a turn: a call takes it from the inbox, or waits for it as an answer.
+
+Nothing counts as read before the caller has it. So an awaited answer is only `reserved` when it arrives,
+a long message stays unread until its last page is given, and a call that is cancelled puts back what it took.
+"""
+
+from diploid_mesh.mail import gate, lifecycle
+from diploid_mesh.settings import Settings
+from diploid_mesh.store import keyvalue, messages, waiters
+from diploid_mesh.store.database import Tx
+from diploid_mesh.store.messages import Message
+
+
+def mark_read(tx: Tx, message: Message) -> Message:
+    """A message that is being read in parts stays unread until its last part is given."""
+    if message.read_up_to:
+        return message
+    return lifecycle.apply(tx, message, "read")
+
+
+def given_so_far(tx: Tx, message: Message) -> int:
+    """How many characters this process has been given. It never saw what another one was given."""
+    if message.reader != tx.owner:
+        return 0
+    return message.read_up_to
+
+
+def note_given(tx: Tx, message: Message, up_to: int) -> Message:
+    """The body up to this character is on its way to our client. Any rest is kept for this process."""
+    if up_to >= len(message.body):
+        return lifecycle.apply(tx, message, "read", read_up_to=0)
+    if message.status == "reserved":
+        message = lifecycle.apply(tx, message, "admit")
+    return messages.amend(tx, message, read_up_to=up_to, reader=tx.owner)
+
+
+def put_back(tx: Tx, before: Message) -> Message:
+    """Undo `note_given`, for a call that was cancelled before it could return."""
+    message = messages.get(tx, before.seq)
+    if message.status == "done":
+        message = lifecycle.apply(tx, message, "unread_notice" if message.kind == "dsn" else "unread")
+    if message.status not in ("pending", "recorded"):
+        return message  # A turn or the operator has it.
+    return messages.amend(tx, message, read_up_to=before.read_up_to, reader=before.reader)
+
+
+def note_fetched(tx: Tx, fetched: list[Message]) -> None:
+    """Remember the message at the end of the longest chain, whose count of hops the next send continues."""
+    found = [message for message in fetched if message.kind == "message"]
+    if found:
+        furthest = max(found, key=lambda message: message.hops)
+        keyvalue.put(tx, "host", "fetched", str(furthest.seq))
+
+
+def last_fetched(tx: Tx) -> Message | None:
+    seq = keyvalue.get(tx, "host", "fetched")
+    if seq is None:
+        return None
+    return messages.find(tx, int(seq))
+
+
+def wait_is_over(tx: Tx, question: Message) -> bool:
+    """Whether the answer has come, or none can."""
+    if not waiters.wants(tx, question):
+        return True
+    return messages.get(tx, question.seq).status not in ("queued", "delivered")
+
+
+def stop_waiting(tx: Tx, question: int, settings: Settings) -> None:
+    """The call is gone. An answer that was reserved for it becomes an ordinary message."""
+    answer = waiters.remove(tx, question)
+    if answer:
+        gate.judge_again(tx, answer, settings)

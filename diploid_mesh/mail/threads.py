@@ -1,0 +1,103 @@
+"""Threads and chats: what is closed, what a reply is most likely a reply to, and which chat a message joins.
+
+A thread is a message and all that leads back to it by `ref`. A message with `reply=end` closes it.
+A chat is one conversation of our agent, and holds many threads.
+"""
+
+from collections.abc import Iterable
+
+from diploid_mesh.protocol import routing
+from diploid_mesh.settings import Settings
+from diploid_mesh.store import conversations, keyvalue, messages
+from diploid_mesh.store.database import Tx
+from diploid_mesh.store.messages import Message
+
+# How many of a peer's or a chat's latest messages a search goes through.
+LOOK_BACK = 200
+_SEEN_BY_THE_AGENT = ("running", "done", "queued", "delivered", "failed")
+
+
+def chat_for(
+    tx: Tx, settings: Settings, peer: str, *, session: str | None = None, asking_chat: str | None = None
+) -> str:
+    """What `mesh_map_session` stored wins over the configured `chat_map`."""
+    return routing.chat_for(
+        peer,
+        session=session,
+        asking_chat=asking_chat,
+        mode=settings.chat_mapping,
+        mapped=lambda name: keyvalue.get(tx, "session", name) or settings.chat_map.get(name),
+        fallback=settings.fallback_chat_id,
+    )
+
+
+def closes(tx: Tx, ref: str, named: Iterable[Message]) -> bool:
+    """Whether `ref`, which names the messages `named`, may not be answered."""
+    if any(message.reply == "end" for message in named):
+        return True
+    return keyvalue.get(tx, "closed", ref) is not None
+
+
+def is_closed(tx: Tx, message: Message) -> bool:
+    """Whether anything in the message's thread has ended it."""
+    return conversations.holds_an_end(tx, message.root) or closes(tx, message.id, ())
+
+
+def import_closed(tx: Tx, ids: list[str]) -> None:
+    """From the vault's closed-threads.json, which other implementations write."""
+    for id in ids:
+        if keyvalue.get(tx, "closed", id) is None:
+            keyvalue.put(tx, "closed", id)
+
+
+def open_question(tx: Tx, peer: str, chat_id: str | None, *, unseen_too: bool) -> Message | None:
+    """The peer's newest unanswered question, or else its last message if that was a question."""
+    statuses = {"running", "done"}
+    if unseen_too:
+        statuses.add("pending")
+    received = [
+        line
+        for line in conversations.latest_with_peer(tx, peer, limit=LOOK_BACK)
+        if line.direction == "in" and line.status in statuses and chat_id in (None, line.chat_id)
+    ]
+    unanswered = [line for line in received if not line.answered]
+    for line in [*unanswered, *received[:1]]:
+        if line.reply == "yes":
+            question = messages.get(tx, line.seq)
+            if not is_closed(tx, question):
+                return question
+    return None
+
+
+def left_unanswered(tx: Tx, chat_id: str, *, limit: int) -> list[Message]:
+    """The chat's latest open questions whose turns ended with no answer, newest first."""
+    seqs = [
+        line.seq
+        for line in conversations.latest_in_chat(tx, chat_id, limit=LOOK_BACK)
+        if line.status == "done" and line.reply == "yes" and not line.answered
+    ]
+    questions = [messages.get(tx, seq) for seq in seqs[:limit]]
+    return [question for question in questions if not is_closed(tx, question)]
+
+
+def recent(tx: Tx, chat_id: str, *, limit: int, but: str | None = None) -> list[tuple[Message, bool]]:
+    """The last message of each of the chat's latest threads, newest first, and whether it is closed.
+
+    Messages that the agent has yet to see are left out, as is the one with the id `but`.
+    """
+    last_of_thread: dict[int, int] = {}
+    for look_back in (2 * limit, LOOK_BACK):  # Mostly the first few messages are enough.
+        for line in conversations.latest_in_chat(tx, chat_id, limit=look_back):
+            if line.id != but and line.status in _SEEN_BY_THE_AGENT:
+                last_of_thread.setdefault(line.root, line.seq)
+        if len(last_of_thread) >= limit:
+            break
+    found = [messages.get(tx, seq) for seq in list(last_of_thread.values())[:limit]]
+    return [(message, is_closed(tx, message)) for message in found]
+
+
+def last_with_each_peer(tx: Tx, chat_id: str) -> list[Message]:
+    last: dict[str, int] = {}
+    for line in conversations.latest_in_chat(tx, chat_id, limit=LOOK_BACK):
+        last.setdefault(line.peer, line.seq)
+    return [messages.get(tx, seq) for seq in sorted(last.values())]
