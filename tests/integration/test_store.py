@@ -9,8 +9,8 @@ import time
 import pytest
 
 from diploid_mesh.errors import ConfigError, SendRefusedError, StoreError
-from diploid_mesh.mail import retention
-from diploid_mesh.store import keyvalue, messages, schema
+from diploid_mesh.mail import lifecycle, retention
+from diploid_mesh.store import keyvalue, schema
 from tests.support.nodes import stored
 from tests.support.outsider import Outsider
 
@@ -98,7 +98,7 @@ async def test_retention_spares_unfinished_messages_and_remembers_ids_for_a_week
     for id in "abcde":
         await ada.tell(lin, id=id)
     for message in (await stored(lin))[2:]:
-        await lin.store.write(messages.move, message, "done")
+        await lin.store.write(lifecycle.apply, message, "read")
 
     async def left_after(days):
         await retention.prune(lin.store, 2, now=time.time() + days * retention.DAY)
