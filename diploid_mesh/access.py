@@ -24,7 +24,7 @@ def token(settings: Settings, state_path: Path) -> str:
     files.write_atomic(path, secrets.token_urlsafe(32).encode(), replace=False)
     found = files.read_bytes(path).decode("utf-8-sig", "replace").strip()
     if len(found) < MIN_TOKEN_LENGTH:
-        raise ConfigError(f"{path}: too short for a token; delete it to have a new one made")
+        raise ConfigError(f"{path}: too short for a token", cure="delete it to have a new one made")
     return found
 
 

@@ -55,7 +55,9 @@ class MeshNode:
         given = {"agent_name": name, "vault_path": vault} | settings
         self._settings = configuration.load(given, Path(config) if config else None)
         if self._settings.discover and not listen:
-            raise ConfigError("discover: needs a port of our own; drop listen=False, or set discover=False")
+            raise ConfigError(
+                "discover: needs a port of our own", cure="drop listen=False, or set discover=False"
+            )
         self._listen = listen
         self._running: Node | None = None
         self._stack = AsyncExitStack()
@@ -198,11 +200,13 @@ class MeshNode:
 
     async def _receive(self, body: bytes, headers: Mapping[str, str]) -> Answer:
         if self._running is None:
-            return refusal(RejectedError(503, "this peer is not started; send again later", retry_after=2))
+            return refusal(
+                RejectedError(503, "this peer is not started", cure="send again later", retry_after=2)
+            )
         return await self._running.receiver.receive(body, headers)
 
     @property
     def _node(self) -> Node:
         if self._running is None:
-            raise MeshError("this MeshNode is not started; use `async with`, or await start()")
+            raise MeshError("this MeshNode is not started", cure="use `async with`, or await start()")
         return self._running

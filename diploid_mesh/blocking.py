@@ -18,7 +18,7 @@ def _blocking(
     @functools.wraps(method)
     def call(self: "BlockingMeshNode", /, *args: P.args, **kwargs: P.kwargs) -> T:
         if self._thread is None:
-            raise MeshError("this BlockingMeshNode is not started; use `with`, or call start()")
+            raise MeshError("this BlockingMeshNode is not started", cure="use `with`, or call start()")
         return self._thread.call(method(self._node, *args, **kwargs))
 
     return call

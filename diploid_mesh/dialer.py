@@ -72,8 +72,8 @@ def permitted(host: str, addresses: list[str], reach: Scope) -> list[str]:
         return allowed
     if any(scope(address) is Scope.PRIVATE for address in addresses):
         raise AddressBlockedError(
-            f"{host} is a loopback or private address that the operator did not write; "
-            "set allow_loopback: true to permit it"
+            f"{host} is a loopback or private address that the operator did not write",
+            cure="set allow_loopback: true to permit it",
         )
     raise AddressBlockedError(f"{host} is link-local, multicast or unspecified, and is never dialled")
 

@@ -48,9 +48,11 @@ def read_bytes(path: Path) -> bytes:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
-        raise ConfigError(f"{path}: {error.strerror}; check the path and its permissions") from error
+        raise ConfigError(f"{path}: {error.strerror}", cure="check the path and its permissions") from error
     if len(data) > MAX_FILE_BYTES:
-        raise ConfigError(f"{path}: larger than {MAX_FILE_BYTES >> 20} MiB; check that it is the right file")
+        raise ConfigError(
+            f"{path}: larger than {MAX_FILE_BYTES >> 20} MiB", cure="check that it is the right file"
+        )
     return data
 
 
@@ -59,11 +61,11 @@ def read_yaml(path: Path) -> dict[str, Any]:
         document = yaml.load(read_bytes(path), _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise ConfigError(f"{path}: {line}{one_line(str(error.problem))}; correct the YAML") from error
+        raise ConfigError(f"{path}: {line}{one_line(str(error.problem))}", cure="correct the YAML") from error
     except (yaml.YAMLError, ValueError) as error:
-        raise ConfigError(f"{path}: {one_line(str(error))}; save it as UTF-8 YAML") from error
+        raise ConfigError(f"{path}: {one_line(str(error))}", cure="save it as UTF-8 YAML") from error
     except RecursionError as error:
-        raise ConfigError(f"{path}: nested too deeply; flatten it") from error
+        raise ConfigError(f"{path}: nested too deeply", cure="flatten it") from error
     return section(document, str(path))
 
 
@@ -72,12 +74,12 @@ def section(value: object, where: str) -> dict[str, Any]:
     if value is None:
         return {}
     if not isinstance(value, dict):
-        raise ConfigError(f"{where}: expected `key: value` lines; check the indentation")
+        raise ConfigError(f"{where}: expected `key: value` lines", cure="check the indentation")
     folded: dict[str, Any] = {}
     for key, item in value.items():
         name = str(key).strip().lower()
         if name in folded:
-            raise ConfigError(f"{where}: {one_line(name)} is given twice, in different case; keep one")
+            raise ConfigError(f"{where}: {one_line(name)} is given twice, in different case", cure="keep one")
         folded[name] = item
     return folded
 
@@ -112,5 +114,5 @@ def write_atomic(
                 os.close(folder_fd)
     except OSError as error:
         raise ConfigError(
-            f"{path}: cannot write it: {error.strerror}; check space and permissions"
+            f"{path}: cannot write it: {error.strerror}", cure="check space and permissions"
         ) from error

@@ -30,7 +30,7 @@ class LoopThread:
         if threading.current_thread() is self._thread:
             work.close()
             raise MeshError(
-                "a blocking call in an async handler would never return; make the handler a plain def"
+                "a blocking call in an async handler would never return", cure="make the handler a plain def"
             )
         future = self.submit(work)
         try:

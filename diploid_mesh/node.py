@@ -183,13 +183,15 @@ async def open_node(
 ) -> AsyncIterator[Node]:
     """With `create`, a missing key is made."""
     if role != "client" and not settings.enabled:
-        raise ConfigError("enabled: the mesh is switched off; set enabled: true")
+        raise ConfigError("enabled: the mesh is switched off", cure="set enabled: true")
     own = own_identity.load(settings, Vault(settings.vault_path), create=create)
     folder = state_path(settings, own.name)
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
-        raise ConfigError(f"{folder}: {error.strerror}; make it writable, or set state_path") from error
+        raise ConfigError(
+            f"{folder}: {error.strerror}", cure="make it writable, or set state_path"
+        ) from error
     async with AsyncExitStack() as stack:
         # Replicas may run side by side, but only on a database that all machines can reach.
         sole_server = role == "server" and not settings.store_url
@@ -203,7 +205,9 @@ async def open_node(
             try:
                 stack.enter_context(await asyncio.to_thread(port_lock(folder).acquire, timeout=15))
             except Timeout:
-                raise ConfigError(f"{folder}: a stalled `diploid-mesh mcp` holds our port; stop it") from None
+                raise ConfigError(
+                    f"{folder}: a stalled `diploid-mesh mcp` holds our port", cure="stop it"
+                ) from None
         await node._start()
         yield node
 
@@ -219,7 +223,7 @@ def _lock_for_serving(folder: Path, name: str) -> FileLock:
         lock.acquire(blocking=False)
     except Timeout:
         raise ConfigError(
-            f"{folder}: {name} is already being served from this store; "
-            "stop that process, or choose another --name"
+            f"{folder}: {name} is already being served from this store",
+            cure="stop that process, or choose another --name",
         ) from None
     return lock

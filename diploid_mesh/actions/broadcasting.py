@@ -72,9 +72,9 @@ async def _recipients(node: Node, agents: Iterable[str] | None, role: str | None
         near = set(await node.memory.coupled())
         names = [name for name in names if name in near]
     if not names:
-        raise SendRefusedError("no peer matches; mesh_list shows names and roles")
+        raise SendRefusedError("no peer matches", cure="mesh_list shows names and roles")
     if len(names) > MAX_RECIPIENTS:
         raise SendRefusedError(
-            f"a broadcast may have {MAX_RECIPIENTS} recipients; narrow it by agents or role"
+            f"a broadcast may have {MAX_RECIPIENTS} recipients", cure="narrow it by agents or role"
         )
     return names

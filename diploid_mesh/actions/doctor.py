@@ -67,19 +67,25 @@ async def _identity(vault: Vault, name: str) -> str:
 
 async def _permissions(node: Node) -> str:
     if node.state_path.stat().st_mode & 0o077:
-        raise ConfigError(f"{node.state_path}: others can read the messages in it; run chmod 700 on it")
+        raise ConfigError(
+            f"{node.state_path}: others can read the messages in it", cure="run chmod 700 on it"
+        )
     for path in (node.own.vault.root, *node.own.vault.root.glob("**/agents/*/identity.yaml")):
         if path.exists() and path.stat().st_mode & 0o002:
-            raise ConfigError(f"{path}: anyone can write to it, and so become a peer; run chmod o-w on it")
+            raise ConfigError(
+                f"{path}: anyone can write to it, and so become a peer", cure="run chmod o-w on it"
+            )
     return "the store is private, and strangers cannot edit the vault"
 
 
 async def _own_url(node: Node) -> str:
     identity = node.own.identity
     if identity is None or identity.url is None:
-        raise MeshError("we have no URL; start `diploid-mesh serve`")
+        raise MeshError("we have no URL", cure="start `diploid-mesh serve`")
     if not (await probing.probe(node, identity)).takes_frames:
-        raise MeshError(f"wrong URL: something else answers at {identity.url}; serve with the right --url")
+        raise MeshError(
+            f"wrong URL: something else answers at {identity.url}", cure="serve with the right --url"
+        )
     return f"we answer at {identity.url}"
 
 
@@ -87,11 +93,13 @@ async def _peer(node: Node, peer: Identity) -> str:
     found = await probing.probe(node, peer)
     if found.knows_us is False:
         raise MeshError(
-            "it knows only our previous key; give its operator the one that `diploid-mesh whoami` prints"
+            "it knows only our previous key",
+            cure="give its operator the one that `diploid-mesh whoami` prints",
         )
     if found.skew is not None and abs(found.skew) > _NOTICEABLE_SKEW:
         raise MeshError(
-            f"clock skew: its clock differs from ours by {abs(found.skew):.0f} s; synchronise both with NTP"
+            f"clock skew: its clock differs from ours by {abs(found.skew):.0f} s",
+            cure="synchronise both with NTP",
         )
     key = "knows our key" if found.knows_us else "does not say whether it knows our key"
     clock = "does not give its time" if found.skew is None else "clocks agree"
@@ -103,29 +111,30 @@ async def _harness(path: Path, document: object) -> str:
     mesh = files.section(harness.get("mesh"), f"{path}: harness.mesh")
     given = settings.combine([settings.Layer(str(path), mesh, lenient=True)])
     if "enabled" not in mesh or not given.enabled:
-        raise ConfigError(f"{path}: the mesh is off; set harness.mesh.enabled: true")
+        raise ConfigError(f"{path}: the mesh is off", cure="set harness.mesh.enabled: true")
     if not settings.is_our_module(given.ingress_module):
         raise ConfigError(
-            f"{path}: another module takes the mesh routes; set ingress_module: diploid_mesh.ingress"
+            f"{path}: another module takes the mesh routes", cure="set ingress_module: diploid_mesh.ingress"
         )
     plugins = [files.section(entry, f"{path}: plugins") for entry in harness.get("plugins") or []]
     if not any(settings.is_our_module(plugin.get("module")) for plugin in plugins):
         raise ConfigError(
-            f"{path}: our plugin is not loaded; add one to harness.plugins with module: diploid_mesh"
+            f"{path}: our plugin is not loaded", cure="add one to harness.plugins with module: diploid_mesh"
         )
     if importlib.util.find_spec("diploid_agent") is None:
         raise ConfigError(
-            "diploid-agent is not in this environment; install us beside it, with the `diploid` extra"
+            "diploid-agent is not in this environment", cure="install us beside it, with the `diploid` extra"
         )
     from diploid_agent.config import MeshConfig
 
     if dropped := sorted(set(mesh) - set(MeshConfig.model_fields)):
         raise ConfigError(
-            f"{path}: the harness drops {', '.join(dropped)}; move that to the plugin's config.mesh"
+            f"{path}: the harness drops {', '.join(dropped)}", cure="move that to the plugin's config.mesh"
         )
     for server in files.section(harness.get("mcp"), f"{path}: harness.mcp").get("servers") or []:
         if "{chat_id}" in str(server) and "diploid_mesh" not in str(server):
             raise ConfigError(
-                f"{path}: an MCP server has {{chat_id}}, so each new chat restarts the agent; remove it"
+                f"{path}: an MCP server has {{chat_id}}, so each new chat restarts the agent",
+                cure="remove it",
             )
     return f"{path} loads our ingress and plugin"

@@ -4,7 +4,7 @@ import logging
 
 from diploid_mesh.errors import ConfigError
 from diploid_mesh.node import Node
-from diploid_mesh.store import facts
+from diploid_mesh.store import keyvalue
 from diploid_mesh.store.database import Tx
 from diploid_mesh.text import one_line
 
@@ -22,28 +22,30 @@ async def note_start(node: Node, agent: str, *, is_sure: bool) -> None:
         log.warning("%s", finding)
 
     def begin(tx: Tx) -> None:
-        facts.put(tx, "host", "guard", finding)
-        facts.put(tx, "host", "guard_owner", tx.owner)
-        facts.drop(tx, "host", "lapse")
+        keyvalue.put(tx, "host", "guard", finding)
+        keyvalue.put(tx, "host", "guard_owner", tx.owner)
+        keyvalue.drop(tx, "host", "lapse")
 
     await node.store.write(begin)
 
 
 async def note_lapse(node: Node, lapse: str) -> None:
-    finding = f"{lapse}, so a peer can get a shell or an edit; {_CURE}, and restart `serve`"
-    log.warning("%s", finding)
-    await node.store.write(facts.put, "host", "lapse", finding)
+    log.warning("%s", _danger(lapse))
+    await node.store.write(keyvalue.put, "host", "lapse", lapse)
+
+
+def _danger(lapse: str) -> ConfigError:
+    return ConfigError(f"{lapse}, so a peer can get a shell or an edit", cure=f"{_CURE}, and restart `serve`")
 
 
 async def has_finding(node: Node) -> bool:
     """A finding holds for as long as the process that made it runs."""
-    living = node.store.database.living
-    return await node.store.read(lambda tx: facts.get(tx, "host", "guard_owner") in living(tx))
+    return await node.store.read(lambda tx: keyvalue.get(tx, "host", "guard_owner") in tx.living())
 
 
 async def finding(node: Node) -> str:
     """An unknown agent may well ask, so only a lapse is a failure."""
-    found = await node.store.read(facts.every, "host")
+    found = await node.store.read(keyvalue.every, "host")
     if "lapse" in found:
-        raise ConfigError(found["lapse"])
+        raise _danger(found["lapse"])
     return found["guard"]

@@ -54,7 +54,7 @@ async def register(
 
 def require_own_name(node: Node, name: str | None) -> None:
     if name and name.lower() != node.name:
-        raise MeshError(f"this agent is {node.name} and can register only itself; leave `name` out")
+        raise MeshError(f"this agent is {node.name} and can register only itself", cure="leave `name` out")
 
 
 async def vetted_url(node: Node, url: str | None) -> str | None:
@@ -67,7 +67,7 @@ async def vetted_url(node: Node, url: str | None) -> str | None:
         raise MeshError(f"url {error}") from error
     found = await node.dialer.addresses(url)
     if not found:
-        raise MeshError(f"{addresses.host_of(url)} does not resolve; check the url")
+        raise MeshError(f"{addresses.host_of(url)} does not resolve", cure="check the url")
     ours = node.own.url or node.settings.url
     is_ours = url == ours or (
         on_this_machine(found) and (not ours or urlsplit(ours).port == urlsplit(url).port)
@@ -96,7 +96,9 @@ async def publish(
     await register(node, url=url, role=role, description=description)
     identity = node.own.identity
     if identity is None or identity.url is None:
-        raise ConfigError(f"{node.name} has no URL to publish; give one, or start `diploid-mesh serve` once")
+        raise ConfigError(
+            f"{node.name} has no URL to publish", cure="give one, or start `diploid-mesh serve` once"
+        )
     ttl = node.settings.registry_ttl if ttl is None else ttl
     record: dict[str, Any] = {"url": identity.url, "role": identity.role, "description": identity.description}
     await registry.publish(record | ({"ttl": ttl} if ttl else {}))
@@ -111,7 +113,9 @@ async def deregister(node: Node, name: str | None = None) -> bool:
     if name == node.name:
         await node.store.write(keyvalue.drop, "registry", registry.url)
     elif (record := await registry.get(name)) and record.key != node.own.key.public_key():
-        raise RegistryError(f"only {name} can deregister itself; `diploid-mesh peers remove` edits the vault")
+        raise RegistryError(
+            f"only {name} can deregister itself", cure="`diploid-mesh peers remove` edits the vault"
+        )
     return await registry.deregister(name)
 
 

@@ -149,9 +149,7 @@ async def check(name: str, probe: Callable[[], Awaitable[str]]) -> Check:
 
 
 def failed(name: str, error: MeshError) -> Check:
-    # Our errors read "cause; cure".
-    cause, _, cure = str(error).rpartition("; ")
-    return Check(name, False, cause or cure, cure if cause else "correct this and check again")
+    return Check(name, False, error.cause, error.cure or "correct this and check again")
 
 
 async def _key(node: Node) -> str:
@@ -159,7 +157,7 @@ async def _key(node: Node) -> str:
         node.settings.model_copy(update={"agent_name": node.name}), node.own.vault, create=False
     )
     if on_disk.key_path.stat().st_mode & 0o077:
-        raise ConfigError(f"{on_disk.key_path}: others can read it; run chmod 600 on it")
+        raise ConfigError(f"{on_disk.key_path}: others can read it", cure="run chmod 600 on it")
     return signing.fingerprint(on_disk.key.public_key())
 
 
@@ -170,14 +168,16 @@ async def _store(node: Node) -> str:
 
 async def _receiving(node: Node) -> str:
     if not await node.is_served():
-        raise MeshError(f"no running peer receives or retries; start `diploid-mesh serve --name {node.name}`")
+        raise MeshError(
+            "no running peer receives or retries", cure=f"start `diploid-mesh serve --name {node.name}`"
+        )
     return "a peer is running"
 
 
 async def _agent(node: Node) -> str:
     pause = await paused(node)
     if pause:
-        raise MeshError(f"paused, {pause}; mend the agent, and its mail goes on by itself")
+        raise MeshError(f"paused, {pause}", cure="mend the agent, and its mail goes on by itself")
     return "not paused"
 
 
@@ -187,11 +187,13 @@ async def _backlog(node: Node) -> str:
     summary = f"{backlog} in the inbox, {queued} in the outbox"
     for name, total in totals.items():
         if gate.is_full(total, node.settings):
-            raise MeshError(f"{summary}, {name}'s at its limit; let the agent catch up")
+            raise MeshError(f"{summary}, {name}'s at its limit", cure="let the agent catch up")
         if total.held and total.policy == "allow":
-            raise MeshError(f"{summary}, {total.held} held from {name}; run `diploid-mesh release {name}`")
+            raise MeshError(
+                f"{summary}, {total.held} held from {name}", cure=f"run `diploid-mesh release {name}`"
+            )
         if total.queued and total.last_error:
-            raise MeshError(f"{summary}, failing for {name} ({total.last_error}); check that peer")
+            raise MeshError(f"{summary}, failing for {name} ({total.last_error})", cure="check that peer")
     return summary
 
 
@@ -202,6 +204,6 @@ async def _registry(node: Node) -> str:
     record = await node.directory.registry.get(node.name)
     if record and record.key != node.own.key.public_key():
         raise MeshError(
-            f"the registry lists {node.name} with another key; run `diploid-mesh registry publish`"
+            f"the registry lists {node.name} with another key", cure="run `diploid-mesh registry publish`"
         )
     return "reachable, and we are " + ("listed" if record else "not listed")

@@ -62,5 +62,7 @@ class Cursor(NamedTuple):
             return cls(0)
         match = re.fullmatch(r"([0-9]{1,15}):([0-9]{1,9})", text.strip())
         if not match:
-            raise MeshError("cursor must be the next_cursor of an earlier result; leave it out to start")
+            raise MeshError(
+                "cursor must be the next_cursor of an earlier result", cure="leave it out to start"
+            )
         return cls(int(match[1]), int(match[2]))

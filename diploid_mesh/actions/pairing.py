@@ -28,7 +28,7 @@ def plug_in(node: Node) -> None:
 
 async def invite(node: Node, minutes: float = DEFAULT_MINUTES) -> Invite:
     if not (url := node.own.url):
-        raise ConfigError(f"{node.name} has no URL yet; start `diploid-mesh serve` first")
+        raise ConfigError(f"{node.name} has no URL yet", cure="start `diploid-mesh serve` first")
     made = Invite(node.name, url, node.own.key.public_key(), secrets.token_hex(invites.SECRET_BYTES))
 
     def keep(tx: Tx) -> None:
@@ -47,11 +47,12 @@ async def join(node: Node, inviter: Invite) -> None:
     own, key = node.own.identity, node.own.key.public_key()
     assert own and own.url
     if inviter.name == node.name:
-        raise MeshError(f"the inviter is called {node.name} too; join with another --name")
+        raise MeshError(f"the inviter is called {node.name} too", cure="join with another --name")
     node.own.vault.require_same_key(inviter.name, inviter.key)
     if addresses.is_loopback(addresses.host_of(own.url)) and not await _is_on_this_machine(node, inviter.url):
         raise MeshError(
-            f"{inviter.name} could not answer to {own.url}; join with --url, an address that it can reach"
+            f"{inviter.name} could not answer to {own.url}",
+            cure="join with --url, an address that it can reach",
         )
     offer = {
         "invite": inviter.id,
@@ -92,12 +93,12 @@ async def _welcome(node: Node, request: Request) -> dict[str, Any]:
     def check(tx: Tx, known: bool) -> dict[str, Any]:
         saved = json.loads((envelope.is_value(id) and keyvalue.get(tx, "invite", id)) or "{}")
         if not saved or not frames.proves_secret(frame.data.get("proof"), saved["secret"], _KIND, name, key):
-            raise RejectedError(401, "this code is unknown or has expired; ask for a new one")
+            raise RejectedError(401, "this code is unknown or has expired", cure="ask for a new one")
         if saved["until"] < tx.now:
-            raise RejectedError(401, "this code has expired; ask for a new one")
+            raise RejectedError(401, "this code has expired", cure="ask for a new one")
         # The same joiner may ask again while we still know it: our first answer may have been lost.
         if "used_by" in saved and not (saved["used_by"] == joiner and known):
-            raise RejectedError(401, "this code was used already; ask for a new one")
+            raise RejectedError(401, "this code was used already", cure="ask for a new one")
         return dict(saved)
 
     def use(tx: Tx, known: bool) -> None:
@@ -115,7 +116,7 @@ async def _welcome(node: Node, request: Request) -> dict[str, Any]:
     except ConfigError as error:
         log.warning("cannot pair with %s: %s", name, error)
         raise RejectedError(
-            409, f"{name} is taken here, or cannot be saved; join with another --name"
+            409, f"{name} is taken here, or cannot be saved", cure="join with another --name"
         ) from error
     log.info("paired with %s", joiner)
     own = node.own.identity

@@ -24,38 +24,40 @@ class Probed:
 async def probe(node: Node, peer: Identity) -> Probed:
     """Raises MeshError, with the cure, if messages could not pass between us."""
     if peer.url is None:
-        raise MeshError(f"it has no URL; add one to {peer.path}")
+        raise MeshError("it has no URL", cure=f"add one to {peer.path}")
     wrong_url = f"start it, or correct the url in {peer.path}"
     try:
         reach = peer.reach(node.settings.allow_loopback)
         reply = await node.link.exchange(peer.name, peer.url, reach, peer.key, "probe", {})
     except UnreachableError as error:
-        raise UnreachableError(f"unreachable: {error}; {wrong_url}") from error
+        raise UnreachableError(f"unreachable: {error}", cure=wrong_url) from error
     status, said = reply.response.status, reply.outcome.detail
     fields = wire.json_object(reply.response.body) or {}
     skew = _skew(reply)
     if (skew is not None and abs(skew) > node.settings.replay_window_ttl) or "X-Mesh-Timestamp is" in said:
         how = said if skew is None or abs(skew) < 2 else f"its clock is {abs(skew):.0f} s {_side(skew)} ours"
-        raise MeshError(f"clock skew: {how}; synchronise both clocks with NTP")
+        raise MeshError(f"clock skew: {how}", cure="synchronise both clocks with NTP")
     if reply.answer is not None:
         return Probed(True, not reply.by_previous_key, skew)
     if "proofs" in fields:
         raise MeshError(
-            f"wrong key: what answers at {peer.url} does not hold {signing.fingerprint(peer.key)}; "
-            f"compare with its `whoami`, "
-            f"then run `diploid-mesh peers add {peer.name} --replace-key --key KEY`"
+            f"wrong key: what answers at {peer.url} does not hold {signing.fingerprint(peer.key)}",
+            cure=f"compare with its `whoami`, then run `diploid-mesh peers add {peer.name} --replace-key "
+            "--key KEY`",
         )
     if status == 403 and "is blocked here" in said:
-        raise MeshError(f"it blocks us; its operator can run `diploid-mesh peers policy {node.name} allow`")
+        raise MeshError(
+            "it blocks us", cure=f"its operator can run `diploid-mesh peers policy {node.name} allow`"
+        )
     if reply.outcome.code == "unauthorized":
         key = signing.public_base64(node.own.key.public_key())
         raise MeshError(
-            f"it does not accept our key ({said}); its operator must give {node.name} the key {key}"
+            f"it does not accept our key ({said})", cure=f"its operator must give {node.name} the key {key}"
         )
     if reply.outcome.code == "not-found" or status in (405, 501):
-        raise MeshError(f"wrong URL: {peer.url} answered {said}; {wrong_url}")
+        raise MeshError(f"wrong URL: {peer.url} answered {said}", cure=wrong_url)
     if reply.is_busy:
-        raise UnreachableError(f"it is not ready ({said}); see its log")
+        raise UnreachableError(f"it is not ready ({said})", cure="see its log")
     # Hermes answers 400 and OpenClaw 200 once the signature has passed. diploid-mesh 0.1 answers 500 to all.
     return Probed(False, None if status == 500 else not reply.by_previous_key, skew)
 

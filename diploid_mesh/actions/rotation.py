@@ -54,8 +54,8 @@ async def rotate(
 ) -> Rotation:
     if not force and (untold := await node.store.read(frames.waiting, _KIND)):
         raise MeshError(
-            f"{', '.join(sorted(untold))} did not hear of the last key yet, and would be cut off; "
-            "wait, or pass --force and update them by hand"
+            f"{', '.join(sorted(untold))} did not hear of the last key yet, and would be cut off",
+            cure="wait, or pass --force and update them by hand",
         )
     old, until = node.own.key.public_key(), time.time() + 3600 * overlap_hours
     await asyncio.to_thread(node.own.rotate, until)

@@ -56,17 +56,21 @@ async def retry(node: Node, id: str) -> Message | SendResult:
 
 async def require_peer(node: Node, name: str) -> None:
     if name == node.name:
-        raise SendRefusedError(f"{name} is this agent itself; choose another peer")
+        raise SendRefusedError(f"{name} is this agent itself", cure="choose another peer")
     try:
         peer = await node.directory.find(name)
     except RegistryError as error:
-        raise SendRefusedError(f"unknown peer {name}: it is not in the vault, and {error}") from error
+        raise SendRefusedError(
+            f"unknown peer {name}: it is not in the vault, and {error.cause}", cure=error.cure
+        ) from error
     if peer is None:
         others = [known for known in node.own.vault.names() if known != node.name]
         hint = f"known peers: {', '.join(others[:20])}" if others else "add one with `diploid-mesh peers add`"
-        raise SendRefusedError(f"unknown peer {name}; {hint}")
+        raise SendRefusedError(f"unknown peer {name}", cure=hint)
     if peer.url is None:
-        raise SendRefusedError(f"{peer.path}: transports.hermes_webhook.url: missing; add the peer's URL")
+        raise SendRefusedError(
+            f"{peer.path}: transports.hermes_webhook.url: missing", cure="add the peer's URL"
+        )
 
 
 async def report(node: Node, message: Message, advice: str | None) -> SendResult:

@@ -131,7 +131,7 @@ async def add(
     elif known:
         public_key = known.key
     else:
-        raise ConfigError(f"--key: missing; give what `diploid-mesh whoami` prints on {peer}")
+        raise ConfigError("--key: missing", cure=f"give what `diploid-mesh whoami` prints on {peer}")
     saved = vault.save(peer, public_key, replace_key=replace_key, **fields)
     echo(f"{'updated' if known else 'added'} {saved.name} ({signing.fingerprint(saved.key)}) in {saved.path}")
 
@@ -143,7 +143,9 @@ def _parse_key(text: str) -> signing.PublicKey:
             files.read_bytes(path).decode("utf-8-sig") if files.stamp(path) else text
         )
     except ValueError as error:
-        raise ConfigError(f"--key: {error}; give what `diploid-mesh whoami` prints on that peer") from error
+        raise ConfigError(
+            f"--key: {error}", cure="give what `diploid-mesh whoami` prints on that peer"
+        ) from error
 
 
 @peers.command()
@@ -153,7 +155,7 @@ async def remove(settings: Settings, peer: str) -> None:
     """Remove PEER from the vault, for every agent that shares it."""
     if not Vault(settings.vault_path).remove(peer):
         raise ConfigError(
-            f"{settings.vault_path} has no peer {peer!r}; `diploid-mesh peers list` shows the names"
+            f"{settings.vault_path} has no peer {peer!r}", cure="`diploid-mesh peers list` shows the names"
         )
     echo(f"removed {peer.lower()}")
 

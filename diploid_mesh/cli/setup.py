@@ -93,7 +93,9 @@ def _save(path: Path, data: bytes) -> None:
     try:
         path.unlink()
     except OSError as error:
-        raise ConfigError(f"{path}: cannot remove it: {error.strerror}; check its permissions") from error
+        raise ConfigError(
+            f"{path}: cannot remove it: {error.strerror}", cure="check its permissions"
+        ) from error
     with suppress(OSError):  # The folder stays if it holds anything else, or is the project itself.
         path.parent.rmdir()
 

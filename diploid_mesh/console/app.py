@@ -12,8 +12,8 @@ from fastapi.staticfiles import StaticFiles
 
 from diploid_mesh import access
 from diploid_mesh.console import changing, memory, reading
+from diploid_mesh.console.changes import Changes
 from diploid_mesh.console.guard import API, guarded
-from diploid_mesh.console.pulse import Pulse
 from diploid_mesh.errors import MeshError, StoreError
 from diploid_mesh.links.http import server
 from diploid_mesh.node import Node
@@ -26,19 +26,19 @@ _LOOPBACK = "127.0.0.1"
 async def running(node: Node, port: int = 0) -> AsyncIterator[str]:
     """Yields the link to open. The token is in its fragment, which a browser sends to no one."""
     token = access.token(node.settings, node.state_path)
-    pulse = Pulse(node.store)
+    changes = Changes(node.store)
     with server.bind(_LOOPBACK, port) as listener:
-        async with server.serving(guarded(_app(node, pulse), token), listener):
-            beating = node.spawn(pulse.run())
+        async with server.serving(guarded(_app(node, changes), token), listener):
+            counting = node.spawn(changes.run())
             try:
                 yield f"http://{_LOOPBACK}:{listener.getsockname()[1]}/#token={quote(token, safe='')}"
             finally:
-                beating.cancel()
+                counting.cancel()
 
 
-def _app(node: Node, pulse: Pulse) -> FastAPI:
+def _app(node: Node, changes: Changes) -> FastAPI:
     app = FastAPI(openapi_url=None)
-    app.include_router(reading.router(node, pulse), prefix=API)
+    app.include_router(reading.router(node, changes), prefix=API)
     app.include_router(changing.router(node), prefix=API)
     app.include_router(memory.router(node), prefix=API)
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Body
 
 from diploid_mesh.actions import control, inbox, sending
 from diploid_mesh.console.reading import Seq
-from diploid_mesh.console.showing import Json
+from diploid_mesh.console.views import Json
 from diploid_mesh.mail.drafts import Caller, Draft
 from diploid_mesh.node import Node
 from diploid_mesh.store import browsing, messages

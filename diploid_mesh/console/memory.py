@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Body
 
-from diploid_mesh.console.showing import Json
+from diploid_mesh.console.views import Json
 from diploid_mesh.node import Node
 from diploid_mesh.text import printable
 

@@ -7,9 +7,9 @@ from typing import Annotated, TypeVar
 from fastapi import APIRouter, Path, Query
 
 from diploid_mesh.actions import overview
-from diploid_mesh.console import showing
-from diploid_mesh.console.pulse import Pulse
-from diploid_mesh.console.showing import Json
+from diploid_mesh.console import views
+from diploid_mesh.console.changes import Changes
+from diploid_mesh.console.views import Json
 from diploid_mesh.node import Node
 from diploid_mesh.store import browsing, history
 from diploid_mesh.store import peers as stored_peers
@@ -23,13 +23,13 @@ Before = Annotated[int, Query(ge=0, le=END)]
 PAGE = 50
 
 
-def router(node: Node, pulse: Pulse) -> APIRouter:
+def router(node: Node, changes: Changes) -> APIRouter:
     routes = APIRouter()
     read = node.store.read
 
     @routes.get("/changes")
-    async def changes(seen: int | None = None) -> int:
-        return await pulse.after(seen)
+    async def next_change(seen: int | None = None) -> int:
+        return await changes.after(seen)
 
     @routes.get("/status")
     async def status() -> Json:
@@ -48,23 +48,23 @@ def router(node: Node, pulse: Pulse) -> APIRouter:
     @routes.get("/threads")
     async def threads(peer: str = "", before: Before = END) -> Json:
         found = await read(browsing.threads, peer=peer.lower(), limit=PAGE, before=before)
-        return _shown(found, showing.thread)
+        return _shown(found, views.thread)
 
     @routes.get("/threads/{root}")
     async def conversation(root: Seq, before: Before = END) -> Json:
-        return _shown(await read(browsing.conversation, root, limit=PAGE, before=before), showing.message)
+        return _shown(await read(browsing.conversation, root, limit=PAGE, before=before), views.message)
 
     @routes.get("/messages")
     async def with_status(status: Status, before: Before = END) -> Json:
-        return _shown(await read(browsing.with_status, status, limit=PAGE, before=before), showing.message)
+        return _shown(await read(browsing.with_status, status, limit=PAGE, before=before), views.message)
 
     @routes.get("/messages/{seq}")
     async def whole_message(seq: Seq) -> Json:
-        return showing.message(await read(browsing.message, seq), whole=True)
+        return views.message(await read(browsing.message, seq), whole=True)
 
     @routes.get("/search")
     async def search(text: str, before: Before = END) -> Json:
-        return _shown(await read(browsing.search, text, limit=PAGE, before=before), showing.message)
+        return _shown(await read(browsing.search, text, limit=PAGE, before=before), views.message)
 
     return routes
 

@@ -46,13 +46,17 @@ class Identity:
         where = f"{self.path}: {'.'.join(_PLACES['public_key'])}.public_key"
         text = self.key_text
         if not text:
-            raise ConfigError(f"{where}: missing; paste what `diploid-mesh whoami` prints on {self.name}")
+            raise ConfigError(
+                f"{where}: missing", cure=f"paste what `diploid-mesh whoami` prints on {self.name}"
+            )
         if (variable := _VARIABLE.fullmatch(text)) and not (text := os.environ.get(variable[1])):
-            raise ConfigError(f"{where}: {variable[1]} is not set; export it or paste the key")
+            raise ConfigError(f"{where}: {variable[1]} is not set", cure="export it or paste the key")
         try:
             return signing.parse_public_key(text)
         except ValueError as error:
-            raise ConfigError(f"{where}: {error}; paste what `diploid-mesh whoami` prints there") from error
+            raise ConfigError(
+                f"{where}: {error}", cure="paste what `diploid-mesh whoami` prints there"
+            ) from error
 
     def previous_keys(self, now: float) -> list[signing.PublicKey]:
         return [self.previous[0]] if self.previous and now < self.previous[1] else []
@@ -77,7 +81,7 @@ def read(name: str, path: Path) -> Identity:
             mapping = files.section(mapping.get(step), f"{path}: {step}")
         value = mapping.get(field)
         if isinstance(value, dict | list):
-            raise ConfigError(f"{path}: {'.'.join((*place, field))}: must be text; put it in quotes")
+            raise ConfigError(f"{path}: {'.'.join((*place, field))}: must be text", cure="put it in quotes")
         return None if value is None else str(value).strip() or None
 
     try:
@@ -94,7 +98,7 @@ def read(name: str, path: Path) -> Identity:
             until = datetime.fromisoformat(text("previous_key_until") or "")
             previous = signing.parse_public_key(earlier), until.timestamp()
     except (ValueError, OverflowError) as error:
-        raise ConfigError(f"{path}: previous_key, previous_key_until: {error}; delete both") from error
+        raise ConfigError(f"{path}: previous_key, previous_key_until: {error}", cure="delete both") from error
     return Identity(
         name=name,
         path=path,
@@ -122,7 +126,7 @@ def edited(path: Path | None, changes: Mapping[str, str | None]) -> bytes:
     try:
         document = (editor.load(files.read_bytes(path)) if path else None) or {}
     except (YAMLError, ValueError) as error:
-        raise ConfigError(f"{path}: cannot be edited safely; correct its YAML") from error
+        raise ConfigError(f"{path}: cannot be edited safely", cure="correct its YAML") from error
     for field, value in changes.items():
         mapping = document
         for step in _PLACES.get(field, ()):

@@ -37,7 +37,8 @@ def load(path: Path) -> PrivateKey:
         key = None
     if not isinstance(key, PrivateKey):
         raise ConfigError(
-            f"{path}: not an unencrypted Ed25519 private key in PEM; restore it or correct private_key_path"
+            f"{path}: not an unencrypted Ed25519 private key in PEM",
+            cure="restore it or correct private_key_path",
         )
     if path.stat().st_mode & 0o077:
         log.warning("%s: others can read this private key; run chmod 600 on it", path)

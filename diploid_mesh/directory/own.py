@@ -63,8 +63,8 @@ class Own:
                 self.vault.save(self.name, self.key.public_key(), replace_key=True, **overlap)
                 return
             raise ConfigError(
-                f"{known.path}: public_key: wrong key, it does not belong to {self.key_path}; "
-                "correct private_key_path, or delete the public_key lines to have them written again"
+                f"{known.path}: public_key: wrong key, it does not belong to {self.key_path}",
+                cure="correct private_key_path, or delete the public_key lines to have them written again",
             )
 
     @property
@@ -93,12 +93,12 @@ def load(settings: Settings, vault: Vault, *, create: bool) -> Own:
     if not path.exists():
         if known and known.key_text:
             raise ConfigError(
-                f"{path}: no private key here, but {known.path} gives {name} a public key; "
-                "set private_key_path to its key, or choose another --name"
+                f"{path}: no private key here, but {known.path} gives {name} a public key",
+                cure="set private_key_path to its key, or choose another --name",
             )
         if not create:
             raise ConfigError(
-                f"{path}: {name} has no key; check --vault, or run `diploid-mesh init --name {name}`"
+                f"{path}: {name} has no key", cure=f"check --vault, or run `diploid-mesh init --name {name}`"
             )
         keys.create(path)
     own = Own(name, path, vault)
@@ -121,10 +121,10 @@ def only_local_name(settings: Settings, vault: Vault) -> str:
         return local[0]
     if local:
         raise ConfigError(
-            f"{vault.root} has several local identities ({', '.join(local)}); choose one with --name"
+            f"{vault.root} has several local identities ({', '.join(local)})", cure="choose one with --name"
         )
     raise ConfigError(
-        f"{vault.root} has no local identity; pass --name NAME to `diploid-mesh init` or `serve`"
+        f"{vault.root} has no local identity", cure="pass --name NAME to `diploid-mesh init` or `serve`"
     )
 
 

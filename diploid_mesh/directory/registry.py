@@ -47,7 +47,7 @@ def parse_record(fields: object) -> Record:
 def _path_of(name: str) -> str:
     # A model may choose the name, so it must not be able to choose the path.
     if not envelope.is_name(name):
-        raise RegistryError(f"{name[:140]!r} cannot be a name; use {envelope.VALUE_RULE}")
+        raise RegistryError(f"{name[:140]!r} cannot be a name", cure=f"use {envelope.VALUE_RULE}")
     return f"/peers/{name}"
 
 
@@ -70,9 +70,11 @@ class Registry:
             page = await self._call("GET", f"/peers?limit={_PAGE}&offset={len(records)}") or {}
             peers, total = page.get("peers"), page.get("total")
             if not isinstance(peers, list) or not isinstance(total, int):
-                raise RegistryError(f"{self.url} did not list peers; check registry_url")
+                raise RegistryError(f"{self.url} did not list peers", cure="check registry_url")
             if total > MAX_PEERS:
-                raise RegistryError(f"the registry lists more than {MAX_PEERS} peers; sync them by name")
+                raise RegistryError(
+                    f"the registry lists more than {MAX_PEERS} peers", cure="sync them by name"
+                )
             records += peers
             if not peers or len(records) >= total:
                 return records
@@ -84,7 +86,7 @@ class Registry:
             **fields,
         }
         if await self._call("POST", "/register", signed=record, send_body=True) is None:
-            raise RegistryError(f"{self.url} has no /register; check registry_url")
+            raise RegistryError(f"{self.url} has no /register", cure="check registry_url")
 
     async def refresh(self) -> bool:
         """False if the registry has no entry for us."""
@@ -121,7 +123,7 @@ class Registry:
             )
         except (UnreachableError, AddressBlockedError) as error:
             raise RegistryError(
-                f"the registry is unavailable: {error}; start it, or correct registry_url"
+                f"the registry is unavailable: {error}", cure="start it, or correct registry_url"
             ) from error
         if response.status == 404:
             return None

@@ -41,7 +41,7 @@ class Directory:
     @property
     def registry(self) -> Registry:
         if self._registry is None:
-            raise RegistryError("no registry is configured; set registry_url")
+            raise RegistryError("no registry is configured", cure="set registry_url")
         return self._registry
 
     async def find(self, name: str) -> Identity | None:
@@ -60,7 +60,7 @@ class Directory:
         if name not in self._lookups:
             if len(self._lookups) >= _MAX_LOOKUPS:
                 raise RegistryError(
-                    "too many unknown names are being looked up in the registry; try again soon"
+                    "too many unknown names are being looked up in the registry", cure="try again soon"
                 )
             self._lookups[name] = now + _LOOKUP_SECONDS, asyncio.create_task(self._fetch(name))
         found = await asyncio.shield(self._lookups[name][1])
@@ -79,9 +79,9 @@ class Directory:
         known = self.vault.get(record.name)
         if known and known.key != record.key:
             raise ConfigError(
-                f"{record.name}: the registry has the key {signing.fingerprint(record.key)} "
-                f"but the vault has {signing.fingerprint(known.key)}; nothing was changed. "
-                "Ask its operator which is right"
+                f"{record.name}: the registry has the key {signing.fingerprint(record.key)} but the vault "
+                f"has {signing.fingerprint(known.key)}",
+                cure="nothing was changed. Ask its operator which is right",
             )
         if known and known.url == record.url:
             return "unchanged"

@@ -47,7 +47,7 @@ class Vault:
     def require(self, name: str) -> None:
         if not self.has(name):
             raise MeshError(
-                f"the vault has no peer {name[:128]!r}; `diploid-mesh peers list` shows the names"
+                f"the vault has no peer {name[:128]!r}", cure="`diploid-mesh peers list` shows the names"
             )
 
     def names(self) -> list[str]:
@@ -71,7 +71,7 @@ class Vault:
         """Create or update an identity. A known key changes only with `replace_key`."""
         name = name.lower()
         if not envelope.is_name(name):
-            raise ConfigError(f"{name[:140]!r} cannot be a name; use {envelope.VALUE_RULE}")
+            raise ConfigError(f"{name[:140]!r} cannot be a name", cure=f"use {envelope.VALUE_RULE}")
         if url := fields.get("url"):
             try:
                 fields["url"] = addresses.checked_url(url)
@@ -104,7 +104,8 @@ class Vault:
         if known and known.key_text and known.key != key:
             raise ConfigError(
                 f"{known.path}: public_key: {name} is known by {signing.fingerprint(known.key)}, not "
-                f"{signing.fingerprint(key)}; to change it, run `diploid-mesh peers add --replace-key`"
+                f"{signing.fingerprint(key)}",
+                cure="to change it, run `diploid-mesh peers add --replace-key`",
             )
 
     def remove(self, name: str) -> bool:
@@ -127,7 +128,8 @@ class Vault:
             entries, cause = None, f" ({error})"
         if not isinstance(entries, list):
             raise ConfigError(
-                f"{path}: not a JSON list{cause}, so no closed thread is imported; correct or delete it"
+                f"{path}: not a JSON list{cause}, so no closed thread is imported",
+                cure="correct or delete it",
             )
         anchors = (entry.get("anchor_task_id") for entry in entries if isinstance(entry, dict))
         return [str(anchor) for anchor in anchors if anchor is not None and envelope.is_value(str(anchor))]
@@ -139,7 +141,9 @@ class Vault:
             with FileLock(self.root / "mesh" / ".lock", timeout=10):
                 yield
         except OSError as error:
-            raise ConfigError(f"{self.root}: cannot change the vault: {error}; check vault_path") from error
+            raise ConfigError(
+                f"{self.root}: cannot change the vault: {error}", cure="check vault_path"
+            ) from error
 
     def _paths(self, name: str) -> Iterator[Path]:
         if envelope.is_name(name):

@@ -56,7 +56,7 @@ def read(frame: Frame, secret: str | None) -> Card:
     """The sender's card. It is worth nothing until a signature by its key is verified."""
     name, key, urls = frame.sender, frame.key("key"), frame.data.get("urls")
     if not envelope.is_name(name):
-        raise RejectedError(400, f"{name} cannot be a name; choose another --name")
+        raise RejectedError(400, f"{name} cannot be a name", cure="choose another --name")
     if not (
         isinstance(urls, list)
         and 1 <= len(urls) <= MAX_URLS

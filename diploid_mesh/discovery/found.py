@@ -60,10 +60,15 @@ def note(tx: Tx, card: Card, dialled: str | None) -> bool:
             return False
     elif not before and len(saved) >= MAX_CANDIDATES:
         raise RejectedError(
-            429, f"{MAX_CANDIDATES} candidates wait already; pair with an invite code", retry_after=LIFETIME
+            429,
+            f"{MAX_CANDIDATES} candidates wait already",
+            cure="pair with an invite code",
+            retry_after=LIFETIME,
         )
     elif wait := rates.wait_for(tx, _BUCKET, CHANGES_PER_MINUTE, 60):
-        raise RejectedError(429, "too many new candidates in one minute; greet again later", retry_after=wait)
+        raise RejectedError(
+            429, "too many new candidates in one minute", cure="greet again later", retry_after=wait
+        )
     else:
         rates.use(tx, _BUCKET, CHANGES_PER_MINUTE)
     keyvalue.put(tx, "candidate", id, json.dumps(asdict(candidate)))
@@ -73,17 +78,19 @@ def note(tx: Tx, card: Card, dialled: str | None) -> bool:
 async def approve(node: Node, name: str, fingerprint: str | None = None) -> Identity:
     name = name.lower()
     if node.own.vault.get(name):
-        raise MeshError(f"{name} is in the vault already; `diploid-mesh peers list` shows its key")
+        raise MeshError(f"{name} is in the vault already", cure="`diploid-mesh peers list` shows its key")
     named = [one for one in await node.store.read(candidates) if one.name == name]
     if not named:
-        raise MeshError(f"no candidate is called {name!r}; `diploid-mesh peers candidates` shows the names")
+        raise MeshError(
+            f"no candidate is called {name!r}", cure="`diploid-mesh peers candidates` shows the names"
+        )
     digest = (fingerprint or "").strip().removeprefix("SHA256:")
     chosen = [one for one in named if fingerprint is None or one.fingerprint == f"SHA256:{digest}"]
     if len(chosen) != 1:
         problem = f"{len(named)} keys claim the name {name}" if chosen else f"{name} has another fingerprint"
         raise MeshError(
-            f"{problem} ({', '.join(one.fingerprint for one in named)}); "
-            f"pass as --fingerprint what `diploid-mesh whoami` prints on {name}"
+            f"{problem} ({', '.join(one.fingerprint for one in named)})",
+            cure=f"pass as --fingerprint what `diploid-mesh whoami` prints on {name}",
         )
     return await admit(node, chosen[0])
 

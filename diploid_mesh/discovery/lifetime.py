@@ -28,10 +28,13 @@ def prepared(settings: Settings) -> Settings:
         return settings
     host, port = settings.host if "host" in settings.model_fields_set else _EVERYWHERE, settings.port
     if settings.tls_cert or urlsplit(settings.url or "").scheme == "https":
-        raise ConfigError("discover: found peers dial plain HTTP, so it cannot go with TLS; use `invite`")
+        raise ConfigError(
+            "discover: found peers dial plain HTTP, so it cannot go with TLS", cure="use `invite`"
+        )
     if host != _EVERYWHERE and not cards.is_direct(cards.url_at(host, 1)):
         raise ConfigError(
-            f"discover: the network cannot reach the host {host}; leave host out, or give an IPv4 address"
+            f"discover: the network cannot reach the host {host}",
+            cure="leave host out, or give an IPv4 address",
         )
     if port == 0:  # Our URL may be a proxy's, and would then not tell which port we got.
         from diploid_mesh.links.http import server

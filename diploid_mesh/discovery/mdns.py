@@ -42,7 +42,7 @@ async def announcing(node: Node, greeter: Greeter, addresses: list[str], port: i
     try:
         zeroconf = AsyncZeroconf(interfaces=addresses, ip_version=IPVersion.V4Only)
     except OSError as error:
-        raise ConfigError(f"discover: cannot use mDNS: {error}; free UDP port 5353") from error
+        raise ConfigError(f"discover: cannot use mDNS: {error}", cure="free UDP port 5353") from error
     async with zeroconf:
         visits = _Visits(greeter, ours.name)
         broadcast = asyncio.ensure_future(

@@ -31,14 +31,16 @@ def split_command(option: str, command: str) -> list[str]:
     try:
         words = shlex.split(command)
     except ValueError as error:
-        raise ConfigError(f"{option}: {error}; quote it as for a shell") from error
+        raise ConfigError(f"{option}: {error}", cure="quote it as for a shell") from error
     if _SHELL_WORDS.intersection(words):
         raise ConfigError(
-            f"{option}: no shell reads this command; wrap pipes and redirections in sh -c '...'"
+            f"{option}: no shell reads this command", cure="wrap pipes and redirections in sh -c '...'"
         )
     program = shutil.which(os.path.expanduser(words[0])) if words else None  # noqa: PTH111
     if program is None:
-        raise ConfigError(f"{option}: cannot run {command!r}; give a program on PATH or an executable file")
+        raise ConfigError(
+            f"{option}: cannot run {command!r}", cure="give a program on PATH or an executable file"
+        )
     return [os.path.abspath(program), *words[1:]]  # noqa: PTH100 - resolving would leave a virtual environment
 
 

@@ -12,7 +12,7 @@ def configured_host(node: Node) -> Host | None:
     settings = node.settings
     if settings.acp:
         if importlib.util.find_spec("acp") is None:
-            raise ConfigError("--acp: the SDK is missing; install diploid-mesh with its `acp` extra")
+            raise ConfigError("--acp: the SDK is missing", cure="install diploid-mesh with its `acp` extra")
         from diploid_mesh.hosts.acp.host import AcpHost
 
         return AcpHost(node, settings.acp)

@@ -61,7 +61,7 @@ class FunctionHost(Host):
         answer = await result if inspect.isawaitable(result) else result
         if message.reply == "yes" and not isinstance(answer, str | None):
             raise TurnFailedError(
-                f"the handler returned {type(answer).__name__}; it must return text or None"
+                f"the handler returned {type(answer).__name__}", cure="it must return text or None"
             )
         return answer
 

@@ -156,7 +156,8 @@ class Courier(_Courier[Message, _Try]):
         delivered = lifecycle.apply(
             tx, message, "deliver", attempts=message.attempts + 1, error=None, bounced_at=None
         )
-        # A failure notice can overtake this answer. Only an acceptance that began after it proves it outdated.
+        # A failure notice can overtake this answer. Only an acceptance that began after it proves it
+        # outdated.
         if message.bounced_at and not (is_fresh and message.bounced_at < started_at):
             failures.bounced(tx, delivered, message.error or "the recipient gave it up")
             return

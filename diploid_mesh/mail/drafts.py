@@ -28,10 +28,10 @@ class Draft:
             if getattr(self, name) not in choices:
                 raise SendRefusedError(f"{name} must be one of {', '.join(choices)}")
         if not self.body.strip():
-            raise SendRefusedError("the message is empty; give some text")
+            raise SendRefusedError("the message is empty", cure="give some text")
         if dsn.is_dsn(self.body.lstrip()):
             raise SendRefusedError(
-                "a message that starts with [mesh-dsn] would wake no one; put a word before it"
+                "a message that starts with [mesh-dsn] would wake no one", cure="put a word before it"
             )
 
     @property

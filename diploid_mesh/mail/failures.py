@@ -1,7 +1,8 @@
 """The ways in which a message fails, who is told, and how it is tried again.
 
-No failure is silent. When we give up on a message that we sent, a notice (a DSN) appears in the chat that sent
-it. When we give up on one that we received, a notice goes back to its sender. A notice never causes another.
+No failure is silent. When we give up on a message that we sent, a notice (a DSN) appears in the chat that
+sent it. When we give up on one that we received, a notice goes back to its sender. A notice never causes
+another.
 """
 
 import logging

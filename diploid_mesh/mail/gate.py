@@ -25,7 +25,7 @@ _BACKLOG_RETRY_AFTER = 30.0
 
 
 def blocked(sender: str) -> RejectedError:
-    return RejectedError(403, f"{sender} is blocked here; ask this peer's operator")
+    return RejectedError(403, f"{sender} is blocked here", cure="ask this peer's operator", code="blocked")
 
 
 def refusal(tx: Tx, envelope: Envelope, totals: Totals, settings: Settings) -> RejectedError | None:
@@ -37,7 +37,7 @@ def refusal(tx: Tx, envelope: Envelope, totals: Totals, settings: Settings) -> R
     wait = rates.wait_for(tx, bucket, limit, 60)
     if wait:
         return RejectedError(
-            429, f"more than {limit} messages a minute; send again after Retry-After", retry_after=wait
+            429, f"more than {limit} messages a minute", cure="send again after Retry-After", retry_after=wait
         )
 
     if dsn.is_dsn(envelope.body) and not inbox.is_hosted(tx):
@@ -45,11 +45,10 @@ def refusal(tx: Tx, envelope: Envelope, totals: Totals, settings: Settings) -> R
         count, size = inbox.unread_notices(tx, envelope.sender)
         totals = totals._replace(backlog=totals.backlog + count, backlog_bytes=totals.backlog_bytes + size)
     if is_full(totals, settings):
-        reason = (
-            f"your backlog here is at its limit ({totals.backlog} messages, {totals.backlog_bytes} bytes); "
-            "send again once the agent has caught up"
+        cause = f"your backlog here is at its limit ({totals.backlog} messages, {totals.backlog_bytes} bytes)"
+        return RejectedError(
+            503, cause, cure="send again once the agent has caught up", retry_after=_BACKLOG_RETRY_AFTER
         )
-        return RejectedError(503, reason, retry_after=_BACKLOG_RETRY_AFTER)
 
     rates.use(tx, bucket, limit)
     return None

@@ -65,7 +65,9 @@ class Inbound:
         await self.refuse_if_blocked(sender.name)
         if frame.kind not in self.frames:
             raise UnknownKindError(
-                400, f"frames of the kind {frame.kind} are not taken here; send a probe to see which are"
+                400,
+                f"frames of the kind {frame.kind} are not taken here",
+                cure="send a probe to see which are",
             )
         return await self.frames[frame.kind](sender, frame)
 
@@ -94,7 +96,7 @@ def admit(tx: Tx, envelope: Envelope, settings: Settings) -> Message | Duplicate
     is_closed = envelope.ref and not is_notice and threads.closes(tx, envelope.ref, named.values())
     if is_closed and totals.policy != "block":
         return RejectedError(
-            400, f"THREAD_CLOSED: {envelope.ref} ended its thread; send without ref to start anew"
+            400, f"THREAD_CLOSED: {envelope.ref} ended its thread", cure="send without ref to start anew"
         )
     refusal = gate.refusal(tx, envelope, totals, settings)
     if refusal:
@@ -122,7 +124,7 @@ def admit(tx: Tx, envelope: Envelope, settings: Settings) -> Message | Duplicate
 
 
 def _id_to_store(tx: Tx, envelope: Envelope, earlier: Message | None) -> str | None:
-    """None for a repeat. Another text under a known id is a new message, and gets an id made from that text."""
+    """None for a repeat. Another text under a known id is a new message, with an id made from that text."""
     if earlier is None:
         return envelope.id
     body = envelope.body.encode()

@@ -9,7 +9,8 @@ The usual roads are short:
     in:   pending ──▶ running ──▶ done
     out:  queued ──▶ delivered
 
-The rest of the table is what interrupts them: a hold, a failure, the operator, a call that waits for an answer.
+The rest of the table is what interrupts them: a hold, a failure, the operator, a call that waits for an
+answer.
 
 Two things follow from a status, and are kept in step here so that no caller can forget them. A message that
 waits to be worked on is in a lane (see `store.lanes`), and one that waits at all counts in its peer's totals.

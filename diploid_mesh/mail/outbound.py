@@ -153,7 +153,7 @@ class Outbound:
             turn = turns.get(tx, caller.turn) if envelope.is_value(caller.turn) else None
             if turn is None:
                 raise SendRefusedError(
-                    f"MESH_TURN names no turn of {self._name}; send as the peer whose turn it is"
+                    f"MESH_TURN names no turn of {self._name}", cure="send as the peer whose turn it is"
                 )
             return turn
         if not (caller.chat_id or caller.any_chat):
@@ -211,7 +211,7 @@ class Outbound:
         named = messages.with_id(tx, peer, ref) or messages.with_id(tx, peer, history.whole_id(tx, ref))
         if threads.closes(tx, ref, named.values()):
             raise SendRefusedError(
-                f"THREAD_CLOSED: {ref} ended its thread; send without ref to start a new one"
+                f"THREAD_CLOSED: {ref} ended its thread", cure="send without ref to start a new one"
             )
         return named.get("in") or named.get("out")
 
@@ -246,7 +246,7 @@ class Outbound:
         size = len(wire.message_body(outgoing))
         if size > wire.MAX_REQUEST_BYTES:
             raise SendRefusedError(
-                f"the message takes {size} bytes, over the limit of 1 MiB; shorten or split it"
+                f"the message takes {size} bytes, over the limit of 1 MiB", cure="shorten or split it"
             )
         chat_id = origin.chat_id or threads.chat_for(
             tx,

@@ -1,4 +1,4 @@
-"""How a message reaches the agent without a turn: a call takes it from the inbox, or waits for it as an answer.
+"""How a message reaches the agent without a turn: a call takes it from the inbox, or waits for it.
 
 Nothing counts as read before the caller has it. So an awaited answer is only `reserved` when it arrives,
 a long message stays unread until its last page is given, and a call that is cancelled puts back what it took.

@@ -104,7 +104,8 @@ def add(server: MCPServer, node: Node) -> None:
         """Tell several agents something that needs no answer. It interrupts each, so use it sparingly."""
         if agents == [] and not (role or coupled):
             raise SendRefusedError(
-                "`agents` is empty, so nothing was sent; name some, or leave it out (or null) for everyone"
+                "`agents` is empty, so nothing was sent",
+                cure="name some, or leave it out (or null) for everyone",
             )
         results = await broadcasting.broadcast(
             node, message, within(turn), agents=agents or None, role=role, coupled=coupled

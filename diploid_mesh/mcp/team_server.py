@@ -68,7 +68,7 @@ class _LongResults:
 
     def page(self, cursor: pages.Cursor) -> dict[str, Any]:
         if cursor.item not in self._texts:
-            raise MeshError("that result is no longer kept; run its action again")
+            raise MeshError("that result is no longer kept", cure="run its action again")
         rest = self._texts[cursor.item][cursor.offset :]
         part = pages.Page().add_text(rest) or ""
         if part == rest:

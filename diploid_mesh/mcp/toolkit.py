@@ -59,7 +59,7 @@ class ToolServer(MCPServer):
     async def _read(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
         schemas = {offered.name: offered.input_schema for offered in await self.list_tools()}
         if name not in schemas:
-            raise MeshError(f"no tool is called {name[:80]!r}; there are {', '.join(schemas)}")
+            raise MeshError(f"no tool is called {name[:80]!r}", cure=f"there are {', '.join(schemas)}")
         return model_arguments.read(name, schemas[name], arguments)
 
 

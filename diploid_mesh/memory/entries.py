@@ -45,7 +45,7 @@ def checked(*, source: str, content: Any, tags: Any, key: Any, time: Any, privat
     if isinstance(tags, str):
         tags = tags.replace("\uff0c", ",").split(",")
     if not isinstance(content, str) or not content.strip() or len(content) > MAX_CONTENT:
-        raise MeshError(f"content must be 1 to {MAX_CONTENT:,} characters; split what is longer")
+        raise MeshError(f"content must be 1 to {MAX_CONTENT:,} characters", cure="split what is longer")
     if not isinstance(tags, list | tuple) or not all(
         isinstance(tag, str) and len(tag) <= MAX_TAG for tag in tags
     ):
@@ -88,7 +88,7 @@ def forget_own(tx: Tx, source: str, key: str) -> None:
     found = select(tx, "source = :source AND digest = :digest", source=source, digest=digest(key))
     if not found:
         raise MeshError(
-            f"{source} has no memory with the key {key[:MAX_KEY]!r}; only its author can forget one"
+            f"{source} has no memory with the key {key[:MAX_KEY]!r}", cure="only its author can forget one"
         )
     version = _next_version(tx, source)
     if remove(tx, source, digest(key)):

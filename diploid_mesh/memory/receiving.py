@@ -86,7 +86,7 @@ class _Receiver:
         except (StoreError, RejectedError):
             raise
         except MeshError as error:
-            raise RejectedError(400, str(error)) from error
+            raise RejectedError(400, error) from error
         return {}
 
     async def _state(self, frame: Frame) -> None:

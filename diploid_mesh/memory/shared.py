@@ -151,5 +151,5 @@ def _ranked(scores: dict[int, float]) -> list[int]:
 
 def of(node: Node) -> SharedMemory:
     if not isinstance(node.memory, SharedMemory):
-        raise MeshError("shared memory is off; set memory.enabled: true, or MESH_MEMORY_ENABLED=true")
+        raise MeshError("shared memory is off", cure="set memory.enabled: true, or MESH_MEMORY_ENABLED=true")
     return node.memory

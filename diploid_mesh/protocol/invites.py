@@ -45,4 +45,4 @@ def parse(code: str) -> Invite:
             return Invite(name.lower(), addresses.checked_url(url), key, data[32 : 32 + SECRET_BYTES].hex())
     except ValueError:
         pass
-    raise MeshError("that is not a whole invite code; copy all that `diploid-mesh invite` printed")
+    raise MeshError("that is not a whole invite code", cure="copy all that `diploid-mesh invite` printed")

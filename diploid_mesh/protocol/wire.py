@@ -40,17 +40,20 @@ class Request:
             if signing.verifies(key, self.body, self.signature):
                 raise RejectedError(
                     401,
-                    "the signature covers the body alone, so it could be replayed; "
-                    "set sign_timestamp: true at the sender",
+                    "the signature covers the body alone, so it could be replayed",
+                    cure="set sign_timestamp: true at the sender",
                 )
             raise RejectedError(
                 401,
                 f"X-Mesh-Signature does not match the key that we hold for {self.signer} "
-                f"({signing.fingerprint(key)}); sign with that key, or have ours updated",
+                f"({signing.fingerprint(key)})",
+                cure="sign with that key, or have ours updated",
             )
         if self.content.sender != self.signer:
             raise RejectedError(
-                401, f"the envelope is from {self.content.sender} but {self.signer} signed it; use one name"
+                401,
+                f"the envelope is from {self.content.sender} but {self.signer} signed it",
+                cure="use one name",
             )
         return used
 
@@ -92,13 +95,16 @@ def _check_timestamp(text: str, now: float, window: float) -> None:
         skew = math.nan
     if not math.isfinite(skew):
         raise RejectedError(
-            400, "X-Mesh-Timestamp is missing or no finite number; send Unix seconds (sign_timestamp: true)"
+            400,
+            "X-Mesh-Timestamp is missing or no finite number",
+            cure="send Unix seconds (sign_timestamp: true)",
         )
     if abs(skew) > window:
         raise RejectedError(
             400,
-            f"X-Mesh-Timestamp is {abs(skew):.0f} s {'ahead of' if skew > 0 else 'behind'} our clock, "
-            f"and the skew may be {window:.0f} s at most; synchronise the clocks",
+            f"X-Mesh-Timestamp is {abs(skew):.0f} s {'ahead of' if skew > 0 else 'behind'} our clock, and "
+            f"the skew may be {window:.0f} s at most",
+            cure="synchronise the clocks",
         )
 
 

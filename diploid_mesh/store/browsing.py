@@ -94,7 +94,7 @@ def search(tx: Tx, text: str, *, limit: int, before: int = END) -> Page[Message]
 def message(tx: Tx, seq: int) -> Message:
     found = messages.first(tx, f"seq = :seq AND {VISIBLE}", seq=seq)
     if found is None:
-        raise MeshError("that message is not in the store; it may be past retention_days")
+        raise MeshError("that message is not in the store", cure="it may be past retention_days")
     return found
 
 

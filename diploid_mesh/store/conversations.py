@@ -22,7 +22,10 @@ class Line(NamedTuple):
     answered: int
 
 
-_LINES = "SELECT kind, seq, coalesce(thread, seq), id, direction, peer, chat_id, status, reply, answered FROM messages"
+_LINES = (
+    "SELECT kind, seq, coalesce(thread, seq), id, direction, peer, chat_id, status, reply, answered "
+    "FROM messages"
+)
 
 
 def latest_with_peer(tx: Tx, peer: str, *, limit: int) -> list[Line]:

@@ -40,7 +40,9 @@ def named(tx: Tx, id: str) -> list[Message]:
         tx, f"id = :id AND {VISIBLE} LIMIT 100", id=whole_id(tx, id)
     )
     if not found:
-        raise MeshError(f"no one message has the id {id[:128]!r}; `diploid-mesh log --json` gives whole ids")
+        raise MeshError(
+            f"no one message has the id {id[:128]!r}", cure="`diploid-mesh log --json` gives whole ids"
+        )
     return sorted(found, reverse=True)
 
 
@@ -50,11 +52,14 @@ def one_named(tx: Tx, id: str, statuses: Collection[str]) -> Message:
     found = [message for message in named(tx, id) if peer.lower() in ("", message.peer)]
     fitting = [message for message in found if message.status in statuses]
     if len(peers := sorted({message.peer for message in fitting})) > 1:
-        raise MeshError(f"{' and '.join(peers)} have each used the id {id}; write it as {peers[0]}/{id}")
+        raise MeshError(
+            f"{' and '.join(peers)} have each used the id {id}", cure=f"write it as {peers[0]}/{id}"
+        )
     if not fitting:
         state = f"is {found[0].status}" if found else "is another peer's"
         raise MeshError(
-            f"message {found[0].id if found else id} {state}; this needs one that is {' or '.join(statuses)}"
+            f"message {found[0].id if found else id} {state}",
+            cure=f"this needs one that is {' or '.join(statuses)}",
         )
     return fitting[0]
 
@@ -78,7 +83,7 @@ def thread_back_from(tx: Tx, id: str, seq: int | None) -> Iterator[Message]:
         seqs = [row[0] for row in rows]
         if seq is None or seq in seqs:
             return (messages.get(tx, each) for each in seqs if seq is None or each <= seq)
-    raise MeshError("that cursor is not from this thread; leave it out to start")
+    raise MeshError("that cursor is not from this thread", cure="leave it out to start")
 
 
 def count(tx: Tx, status: str) -> int:

@@ -8,7 +8,8 @@ A lane has a row here only while something waits in it, and that row is in one o
     resting   no owner until `due_at`, because the last try failed.
 
 Times are the wall clock's, as no other is shared between processes, and the wall clock can be set back.
-So each row also says when it was written. If that lies in the future, its `due_at` means nothing and has come.
+So each row also says when it was written. If that lies in the future, its `due_at` means nothing and has
+come.
 
 The direction doubles as the topic that says that a lane may be due.
 """

@@ -1,6 +1,7 @@
 """The record of a message, and the queries that find and write one.
 
-What may happen to a message is not decided here. Only `mail.lifecycle` calls the functions that write a status.
+What may happen to a message is not decided here. Only `mail.lifecycle` calls the functions that write a
+status.
 """
 
 import uuid
@@ -229,7 +230,8 @@ def _update(tx: Tx, message: Message, changes: dict[str, Any]) -> Message:
     return message._replace(**changes)
 
 
-# For retention, which goes through the table in stretches. A lane may still be claimed for a finished message.
+# For retention, which goes through the table in stretches. A lane may still be claimed for a finished
+# message.
 _OLD_AND_FREE = (
     "seq > :after AND seq <= :last AND updated_at < :cutoff "
     "AND seq NOT IN (SELECT working_on FROM lanes WHERE working_on IS NOT NULL AND direction != 'frames')"

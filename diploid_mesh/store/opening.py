@@ -16,7 +16,9 @@ def open_database(url: str | None, folder: Path, name: str, role: str) -> Databa
     if url is None:
         database = Sqlite(folder / FILE_NAME, role)
     elif importlib.util.find_spec("psycopg") is None:
-        raise ConfigError("store_url: the driver is missing; install diploid-mesh with its `postgres` extra")
+        raise ConfigError(
+            "store_url: the driver is missing", cure="install diploid-mesh with its `postgres` extra"
+        )
     else:
         from diploid_mesh.store.postgres import Postgres
 
@@ -25,7 +27,9 @@ def open_database(url: str | None, folder: Path, name: str, role: str) -> Databa
         schema.migrate(database)
         with database.reading() as tx:
             if moved_to := keyvalue.get(tx, "store", "moved_to"):
-                raise ConfigError(f"{database.label}: this store was moved to {moved_to}; set store_url")
+                raise ConfigError(
+                    f"{database.label}: this store was moved to {moved_to}", cure="set store_url"
+                )
     except BaseException:
         database.close()
         raise

@@ -58,7 +58,7 @@ class Postgres(Database):
         except psycopg.Error:
             # Its own message may quote the password.
             raise ConfigError(
-                "store_url: malformed; write postgresql://USER:PASSWORD@HOST/DATABASE"
+                "store_url: malformed", cure="write postgresql://USER:PASSWORD@HOST/DATABASE"
             ) from None
         self._conninfo = make_conninfo(
             url, **{k: v for k, v in _CONNECTION_DEFAULTS.items() if k not in options}
@@ -105,14 +105,14 @@ class Postgres(Database):
             yield
         except psycopg.Error as error:
             raise StoreError(
-                f"{self.label}: {one_line(str(error))}; check the server and store_url"
+                f"{self.label}: {one_line(str(error))}", cure="check the server and store_url"
             ) from error
 
     @contextmanager
     def writing(self) -> Iterator[Tx]:
         """One writer at a time, as in SQLite, so the same queries are right on both."""
         if not self._lease.is_held():
-            raise StoreError(f"{self.label}: out of reach; check the server and store_url")
+            raise StoreError(f"{self.label}: out of reach", cure="check the server and store_url")
         with self._translated():
             connection = self._connection()
             try:

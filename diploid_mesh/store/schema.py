@@ -266,7 +266,8 @@ def migrate(database: Database, migrations: list[str] = MIGRATIONS) -> None:
         if current > len(migrations):
             raise ConfigError(
                 f"{database.label}: the store has schema version {current}, and this release knows "
-                f"{len(migrations)}; upgrade diploid-mesh"
+                f"{len(migrations)}",
+                cure="upgrade diploid-mesh",
             )
         for version, script in enumerate(migrations[current:], start=current + 1):
             text = script.format(status_triggers=_STATUS_TRIGGERS[database.dialect], **database.types)

@@ -63,7 +63,7 @@ class Sqlite(Database):
             cure = (
                 "restore a backup, or move it away" if damaged else "check disk space, permissions and locks"
             )
-            raise StoreError(f"{self.path}: {error}; {cure}") from error
+            raise StoreError(f"{self.path}: {error}", cure=cure) from error
 
     @contextmanager
     def writing(self) -> Iterator[Tx]:

@@ -88,7 +88,7 @@ class Store:
 
     def _require_open(self) -> None:
         if self._closed:
-            raise StoreError("this peer has stopped; start it first")
+            raise StoreError("this peer has stopped", cure="start it first")
 
     def _write_batches(self) -> None:
         while job := self._jobs.get():

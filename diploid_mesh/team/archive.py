@@ -38,7 +38,7 @@ def undo(folder: Folder, run: str) -> list[str]:
         names = (wire.json_object(folder.data(f"{place}/run.json") or b"") or {}).get("files")
         if not isinstance(names, list):
             raise MeshError(
-                f"{folder.root / place}: its run.json is damaged; copy its `before` files back by hand"
+                f"{folder.root / place}: its run.json is damaged", cure="copy its `before` files back by hand"
             )
         for name in map(str, names):
             before, after = (folder.data(f"{place}/{side}/{name}") for side in ("before", "after"))

@@ -28,7 +28,7 @@ class Document:
     @classmethod
     def parse(cls, data: bytes, where: object) -> "Document":
         if b"\0" in data:
-            raise MeshError(f"{where}: not UTF-8 text (UTF-16?); save it as UTF-8")
+            raise MeshError(f"{where}: not UTF-8 text (UTF-16?)", cure="save it as UTF-8")
         lines = _NEWLINE.split(data.decode("utf-8-sig", "surrogateescape"))
         bom = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
         return cls(lines if lines[-1] else lines[:-1], "\r\n" if b"\r\n" in data else "\n", bom)
@@ -93,7 +93,7 @@ class Folder:
     def path(self, name: str) -> Path:
         if (found := self._inside(name)) is None:
             raise MeshError(
-                f"{name[:200]!r} leads outside {self.root}; use a plain name, and no link to elsewhere"
+                f"{name[:200]!r} leads outside {self.root}", cure="use a plain name, and no link to elsewhere"
             )
         return found
 
@@ -131,7 +131,8 @@ class Folder:
         path = self.path(name)
         if len(data) > files.MAX_FILE_BYTES:
             raise MeshError(
-                f"{path}: would pass {files.MAX_FILE_BYTES >> 20} MiB; run dream, or move old lines away"
+                f"{path}: would pass {files.MAX_FILE_BYTES >> 20} MiB",
+                cure="run dream, or move old lines away",
             )
         files.write_atomic(path, data, mode=path.stat().st_mode & 0o777 if self.has(name) else 0o644)
 
@@ -143,7 +144,9 @@ class Folder:
             self.root.mkdir(parents=True, exist_ok=True)
             fd = os.open(self.root, os.O_RDONLY)
         except OSError as error:
-            raise MeshError(f"{self.root}: {error.strerror}; check the path and its permissions") from error
+            raise MeshError(
+                f"{self.root}: {error.strerror}", cure="check the path and its permissions"
+            ) from error
         try:
             fcntl.flock(fd, fcntl.LOCK_EX)
             yield
@@ -179,6 +182,7 @@ class Memory:
         path = _as_spelt(self._teams, checked_name("team_name", name))
         if not create and not path.is_dir():
             raise MeshError(
-                f"no team is called {name.strip()}; the teams are: {', '.join(self.team_names()) or 'none'}"
+                f"no team is called {name.strip()}",
+                cure=f"the teams are: {', '.join(self.team_names()) or 'none'}",
             )
         return Folder(path)

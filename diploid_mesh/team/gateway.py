@@ -36,7 +36,7 @@ class Gateway:
 
     async def act(self, name: str, arguments: Mapping[str, Any]) -> Result:
         if name not in ACTIONS:
-            raise MeshError(f"no action is called {name[:80]!r}; recall lists them")
+            raise MeshError(f"no action is called {name[:80]!r}", cure="recall lists them")
         action = ACTIONS[name]
         given = {key: _as_text(value) for key, value in arguments.items() if value is not None}
         missing = [key for key, required in action.parameters.items() if required and key not in given]

@@ -87,10 +87,10 @@ def date_in(text: str, pattern: str = f"({DATE})") -> date | None:
 def lines_of(name: str, text: str) -> list[str]:
     """A caller's text as lines that may be stored."""
     if len(text) > MAX_TEXT:
-        raise MeshError(f"{name} may have {MAX_TEXT:,} characters; split it")
+        raise MeshError(f"{name} may have {MAX_TEXT:,} characters", cure="split it")
     lines = [line.strip() for line in _BREAKS.split(encodable(text).replace("\0", " ")) if line.strip()]
     if not lines:
-        raise MeshError(f"{name} is empty; give some text")
+        raise MeshError(f"{name} is empty", cure="give some text")
     return lines
 
 
@@ -112,7 +112,7 @@ def free_lines(name: str, text: str, today: date, *, sections: bool = False) -> 
     one."""
     lines = lines_of(name, text)
     if any(line.startswith("→") for line in lines):
-        raise MeshError(f"a line of {name} starts with →, which marks a navigation link; reword it")
+        raise MeshError(f"a line of {name} starts with →, which marks a navigation link", cure="reword it")
     if sections and lines[0].startswith("## "):
         return lines
     line = " / ".join(lines)

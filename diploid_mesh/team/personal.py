@@ -135,7 +135,7 @@ def update_belief(memory: Memory, old: str, new: str) -> Result:
             (not text.lstrip().startswith(old), n) for n, text in enumerate(core.lines) if old in text
         )
         if not places:
-            raise MeshError(f"{CORE} has no such belief; verify_beliefs lists them")
+            raise MeshError(f"{CORE} has no such belief", cure="verify_beliefs lists them")
         number = places[0][1]
         core.lines[number] = core.lines[number].replace(old, line, 1)
     return {"replaced": old, "with": line} | _checked(line)

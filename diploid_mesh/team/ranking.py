@@ -25,7 +25,7 @@ def scores(lines: list[str], query: str) -> list[float]:
 def search(folder: Folder, names: list[str], query: str) -> dict[str, Any]:
     """Every line that holds the query as typed, then the best that only share words with it."""
     if not query.strip():
-        raise MeshError("query is empty; give some words")
+        raise MeshError("query is empty", cure="give some words")
     found = [(name, line.strip()) for name in names for line in folder.read(name).lines if line.strip()]
     needle, ranks = folded(query.strip()), scores([line for _, line in found], query)
     best = sorted(range(len(found)), key=lambda index: (ranks[index], index), reverse=True)

@@ -261,4 +261,4 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except (ValueError, RecursionError, tomlkit.exceptions.TOMLKitError) as error:
-        raise ConfigError(f"{path}: {error}; correct that, then run this again") from error
+        raise ConfigError(f"{path}: {error}", cure="correct that, then run this again") from error

@@ -111,7 +111,7 @@ def environment(restraints: Restraints, shared: dict[str, str]) -> dict[str, str
         try:
             theirs = json.loads(variables.get(name) or "{}")
         except ValueError as error:
-            raise ConfigError(f"{name} is not plain JSON ({error}); correct it or unset it") from error
+            raise ConfigError(f"{name} is not plain JSON ({error})", cure="correct it or unset it") from error
         variables[name] = json.dumps(_laid_over(theirs, ours))
     # A proxy could not reach our tools, and must not see their token.
     exempt = variables.get("no_proxy") or variables.get("NO_PROXY")

@@ -50,10 +50,10 @@ class Endpoint:
                         raise _too_large()
         except (TimeoutError, ClientDisconnect) as error:
             raise RejectedError(
-                408, f"the body did not arrive within {BODY_SECONDS:g} s; send it again"
+                408, f"the body did not arrive within {BODY_SECONDS:g} s", cure="send it again"
             ) from error
         return bytes(body)
 
 
 def _too_large() -> RejectedError:
-    return RejectedError(413, "the request is over 1 MiB; send a shorter message, or a link")
+    return RejectedError(413, "the request is over 1 MiB", cure="send a shorter message, or a link")

@@ -55,7 +55,7 @@ def _bind(own: Own, settings: Settings) -> socket.socket:
         return server.bind(settings.host, 0)
     port = urlsplit(url).port
     if port is None:
-        raise ConfigError(f"our URL {url} names no port to listen on; pass --port")
+        raise ConfigError(f"our URL {url} names no port to listen on", cure="pass --port")
     try:
         return server.bind(settings.host, port)
     except server.PortTakenError:

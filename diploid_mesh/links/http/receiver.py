@@ -68,7 +68,9 @@ class Receiver:
             return refusal(error)
         except ConfigError as error:
             self._warn("%s", error)
-            return refusal(RejectedError(503, "our vault is unusable; send again later", retry_after=30))
+            return refusal(
+                RejectedError(503, "our vault is unusable", cure="send again later", retry_after=30)
+            )
         except StoreError as error:
             self._warn("cannot store %s from %s: %s", id, signer, error, extra=about(id, signer))
             reason = "the store is unwritable, so nothing was kept; send again after Retry-After"
@@ -104,7 +106,7 @@ class Receiver:
 
     def _require_ours(self, recipient: str) -> None:
         if recipient != self._name:
-            raise RejectedError(404, f"this is {self._name}, not {recipient}; correct that peer's URL")
+            raise RejectedError(404, f"this is {self._name}, not {recipient}", cure="correct that peer's URL")
 
     def _signed(self, frame: Frame, fields: dict[str, Any]) -> Answer:
         return Answer(200, frames.answer(frame, fields, self._own.keys()))
@@ -128,7 +130,7 @@ class Receiver:
         except ConfigError as error:
             self._warn("%s", error)
             raise RejectedError(
-                401, f"our identity file for {name} is unusable; our log names the cure"
+                401, f"our identity file for {name} is unusable", cure="our log names the cure"
             ) from error
 
     def _warn(self, text: str, *values: object, extra: Mapping[str, object] | None = None) -> None:

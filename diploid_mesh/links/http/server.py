@@ -32,7 +32,7 @@ def bind(host: str, port: int) -> socket.socket:
     except (OSError, TypeError) as error:
         kind = PortTakenError if getattr(error, "errno", None) == errno.EADDRINUSE else ConfigError
         raise kind(
-            f"cannot listen on {host} port {port}: {error}; choose another --host or --port"
+            f"cannot listen on {host} port {port}: {error}", cure="choose another --host or --port"
         ) from error
 
 
@@ -58,7 +58,7 @@ async def serving(
         config.load()
     except OSError as error:
         raise ConfigError(
-            f"{tls_cert}, {tls_key}: {error}; tls_cert and tls_key must be a PEM pair"
+            f"{tls_cert}, {tls_key}: {error}", cure="tls_cert and tls_key must be a PEM pair"
         ) from error
     # asyncio turns Nagle's algorithm off only on sockets that it made; accepted ones inherit this.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -22,7 +22,7 @@ def configured(node: Node) -> "tuple[list[Encoder], SemanticIndex | None]":
     if settings.encoder == "minilm":
         if importlib.util.find_spec("onnxruntime") is None:
             raise ConfigError(
-                "memory.encoder: minilm is missing; install diploid-mesh with its `embeddings` extra"
+                "memory.encoder: minilm is missing", cure="install diploid-mesh with its `embeddings` extra"
             )
         from diploid_mesh.memory.semantic import SemanticIndex
 

@@ -53,7 +53,8 @@ class MiniLm(DenseEncoder):
                     self._failure = time.monotonic(), one_line(str(error))
             if self._model is None:
                 raise MeshError(
-                    f"cannot load {_REPOSITORY}: {self._failure[1]}; check the network or memory.model_path"
+                    f"cannot load {_REPOSITORY}: {self._failure[1]}",
+                    cure="check the network or memory.model_path",
                 )
             return self._model
 

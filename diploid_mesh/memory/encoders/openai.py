@@ -50,6 +50,7 @@ class OpenAi(DenseEncoder):
         if len(vectors) != len(texts) or not usable:
             # Its own words are left out: they can quote the key.
             raise MeshError(
-                f"the endpoint answered HTTP {response.status} with no embeddings; check URL, model and key"
+                f"the endpoint answered HTTP {response.status} with no embeddings",
+                cure="check URL, model and key",
             )
         return vectors

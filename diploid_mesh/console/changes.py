@@ -11,10 +11,10 @@ _THROTTLE_SECONDS = 0.5
 _POLL_SECONDS = 5.0
 
 
-class Pulse:
+class Changes:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._beat = 0
+        self._count = 0
         self._next = asyncio.Event()
 
     async def run(self) -> None:
@@ -23,7 +23,7 @@ class Pulse:
                 while True:
                     await watch.event.wait()
                     watch.event.clear()
-                    self._beat += 1
+                    self._count += 1
                     self._next.set()
                     self._next = asyncio.Event()
                     await asyncio.sleep(_THROTTLE_SECONDS)
@@ -31,8 +31,8 @@ class Pulse:
             self._next.set()  # No poll may hold the shutdown up.
 
     async def after(self, seen: int | None) -> int:
-        """The number of the latest beat, once it is not `seen` or the wait is over."""
-        if seen == self._beat:
+        """The number of the latest change, once it is not `seen` or the wait is over."""
+        if seen == self._count:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._next.wait(), _POLL_SECONDS)
-        return self._beat
+        return self._count
