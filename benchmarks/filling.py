@@ -16,8 +16,9 @@ from benchmarks.load import BODY
 from diploid_mesh import settings
 from diploid_mesh.mail import lifecycle, outbound
 from diploid_mesh.mail.inbound import admit
-from diploid_mesh.node import Node, open_node
+from diploid_mesh.node import Node
 from diploid_mesh.protocol.envelope import Envelope
+from diploid_mesh.runtime import open_node
 from diploid_mesh.store import messages, schema, turns
 from diploid_mesh.store.database import Tx
 

@@ -8,8 +8,8 @@ from diploid_mesh.errors import MeshError
 if TYPE_CHECKING:
     from diploid_mesh.actions.asking import AskResult
     from diploid_mesh.actions.sending import SendResult
-    from diploid_mesh.api import MeshNode
-    from diploid_mesh.blocking import BlockingMeshNode
+    from diploid_mesh.api.blocking import BlockingMeshNode
+    from diploid_mesh.api.mesh_node import MeshNode
     from diploid_mesh.hosts.function import Message
 
 __version__ = "0.2.0"
@@ -19,8 +19,8 @@ __all__ = ["AskResult", "BlockingMeshNode", "MeshError", "MeshNode", "Message", 
 # not in __all__, which must import without diploid-agent.
 _HOMES = {
     "AskResult": "actions.asking",
-    "BlockingMeshNode": "blocking",
-    "MeshNode": "api",
+    "BlockingMeshNode": "api.blocking",
+    "MeshNode": "api.mesh_node",
     "Message": "hosts.function",
     "Plugin": "hosts.diploid.plugin",
     "SendResult": "actions.sending",

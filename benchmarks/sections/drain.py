@@ -13,7 +13,7 @@ from benchmarks.bench import Bench, query, require_stored
 from benchmarks.report import Row
 from diploid_mesh import settings
 from diploid_mesh.mail.drafts import Caller, Draft
-from diploid_mesh.node import open_node
+from diploid_mesh.runtime import open_node
 from tests.support.outsider import Outsider
 from tests.support.processes import Peer
 

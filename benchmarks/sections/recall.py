@@ -14,8 +14,8 @@ import uvloop
 from benchmarks.bench import Bench
 from benchmarks.report import Row, percentile
 from diploid_mesh import settings
-from diploid_mesh.assembly import open_peer
 from diploid_mesh.memory import bm25, entries, shared
+from diploid_mesh.runtime import open_peer
 from diploid_mesh.store.database import Tx
 
 _WORDS = [f"w{number}" for number in range(30_000)]

@@ -21,7 +21,8 @@ from diploid_mesh import settings
 from diploid_mesh.actions import reading, sending
 from diploid_mesh.mail import prompt
 from diploid_mesh.mail.drafts import Caller, Draft
-from diploid_mesh.node import Node, open_node
+from diploid_mesh.node import Node
+from diploid_mesh.runtime import open_node
 from diploid_mesh.store import history
 from tests.support.outsider import Outsider
 from tests.support.processes import Peer

@@ -14,8 +14,9 @@ from diploid_mesh.directory import own
 from diploid_mesh.directory.identity import Identity
 from diploid_mesh.directory.vault import Vault
 from diploid_mesh.errors import ConfigError, MeshError, StoreError
-from diploid_mesh.node import Node, open_node
+from diploid_mesh.node import Node
 from diploid_mesh.protocol import signing
+from diploid_mesh.runtime import open_node
 from diploid_mesh.settings import Settings
 
 _AT_ONCE = 32

@@ -152,4 +152,4 @@ def keep_published(node: Node) -> None:
             await publish(node, ttl=int(ttl or 0))
         refreshed, published_url = now, node.own.url
 
-    node.every(0.5, keep)
+    node.tasks.every(0.5, "upkeep of our registry entry", keep)

@@ -12,10 +12,10 @@ from typing import Any
 import click
 
 from diploid_mesh import logs, settings
-from diploid_mesh.assembly import open_peer
 from diploid_mesh.errors import MeshError
 from diploid_mesh.loop_thread import new_loop
 from diploid_mesh.protocol.wire import MAX_REQUEST_BYTES
+from diploid_mesh.runtime import open_peer
 from diploid_mesh.text import printable
 
 Body = Callable[..., Coroutine[Any, Any, None]]

@@ -7,14 +7,14 @@ import click
 
 from diploid_mesh import files
 from diploid_mesh.actions import control, membership, overview
-from diploid_mesh.assembly import open_peer
 from diploid_mesh.cli.common import echo, echo_json, echo_table, json_option, with_node, with_settings
 from diploid_mesh.directory import own
 from diploid_mesh.directory.vault import Vault
 from diploid_mesh.discovery.found import candidates
 from diploid_mesh.errors import ConfigError
-from diploid_mesh.node import Node, open_node
+from diploid_mesh.node import Node
 from diploid_mesh.protocol import addresses, signing
+from diploid_mesh.runtime import open_node, open_peer
 from diploid_mesh.settings import Settings
 from diploid_mesh.store.peers import Policy
 

@@ -8,11 +8,11 @@ import click
 
 from diploid_mesh.actions import ancestry, asking, control, inbox, overview, reading, sending
 from diploid_mesh.actions.sending import SendResult
-from diploid_mesh.assembly import open_peer
 from diploid_mesh.cli.common import echo, echo_json, json_option, read_text, with_node, with_settings
 from diploid_mesh.mail.drafts import Draft
 from diploid_mesh.node import Node
 from diploid_mesh.protocol.envelope import Action, Reply
+from diploid_mesh.runtime import open_peer
 from diploid_mesh.settings import Settings
 from diploid_mesh.store import history
 from diploid_mesh.store.messages import Message, Status

@@ -5,18 +5,17 @@ import logging
 import math
 import os
 import signal
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import click
 
-from diploid_mesh.actions import ancestry, membership
-from diploid_mesh.assembly import open_peer
+from diploid_mesh.actions import ancestry
 from diploid_mesh.cli.common import with_settings
-from diploid_mesh.discovery import lifetime as discovery
 from diploid_mesh.hosts.choice import configured_host
 from diploid_mesh.node import Node
+from diploid_mesh.runtime import open_peer
 from diploid_mesh.settings import Settings
 from diploid_mesh.windows import waking
 from diploid_mesh.windows.agents import AGENTS
@@ -59,19 +58,13 @@ def stop_on_signal() -> asyncio.Event:
 )
 async def serve(settings: Settings) -> None:
     """Run a peer. The first start creates its key, identity and store."""
-    settings, stop = discovery.prepared(settings), stop_on_signal()
+    stop = stop_on_signal()
     with suppress(asyncio.CancelledError):
-        async with AsyncExitStack() as stack:
-            node = await stack.enter_async_context(open_peer(settings, "server", create=True))
-            host = configured_host(node)
-            url = await stack.enter_async_context(node.listening())
-            url = await stack.enter_async_context(discovery.discovering(node, url))
-            if host:
-                await stack.enter_async_context(node.hosting(host))
-            membership.keep_published(node)
-            log.info(
-                "%s is listening at %s%s", node.name, url, "" if host else "; messages wait in the inbox"
-            )
+        async with open_peer(settings, "server", create=True, make_host=configured_host) as node:
+            if settings.exec or settings.acp:
+                log.info("%s is listening at %s", node.name, node.own.url)
+            else:
+                log.info("%s is listening at %s; messages wait in the inbox", node.name, node.own.url)
             await stop.wait()
             log.info("stopping; running turns get %g s to finish", settings.drain_timeout)
 
@@ -113,7 +106,6 @@ async def mcp(
     async with open_peer(settings, "standby", create=True) as node:
         from diploid_mesh.mcp import server, transports
 
-        membership.keep_published(node)
         caller = await ancestry.caller(node, chat_id, is_model=True)
         over_stdio = http_port is None
         caller = replace(caller, is_window=over_stdio and not caller.turn and not caller.any_chat)
@@ -127,7 +119,7 @@ async def mcp(
             if http_port is None
             else transports.over_http(tools, node, http_host, http_port)
         )
-        await asyncio.wait([serving, node.spawn(_wait(stop))], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([serving, node.tasks.spawn(_wait(stop))], return_when=asyncio.FIRST_COMPLETED)
         if serving.done():
             return serving.result()
         serving.cancel()
@@ -152,7 +144,6 @@ async def wait(settings: Settings, timeout: float | None) -> None:
     """Wait until there is unread mail, and leave it unread. It listens while nothing else does for the
     identity."""
     async with open_peer(settings, "standby") as node:
-        membership.keep_published(node)
         has_mail = await waking.wait_for_mail(node, math.inf if timeout is None else timeout)
     if not has_mail:
         raise click.exceptions.Exit(_TIMED_OUT)

@@ -8,7 +8,8 @@ import click
 
 from diploid_mesh import settings
 from diploid_mesh.cli.common import echo, with_node, with_settings
-from diploid_mesh.node import Node, open_node
+from diploid_mesh.node import Node
+from diploid_mesh.runtime import open_node
 from diploid_mesh.store import copying, opening
 
 

@@ -8,8 +8,9 @@ import click
 from diploid_mesh.actions import doctor as examining
 from diploid_mesh.actions import membership, pairing, rotation
 from diploid_mesh.cli.common import echo, echo_json, json_option, with_node, with_settings
-from diploid_mesh.node import Node, open_node
+from diploid_mesh.node import Node
 from diploid_mesh.protocol import addresses, invites, signing
+from diploid_mesh.runtime import open_node
 from diploid_mesh.settings import Settings
 
 

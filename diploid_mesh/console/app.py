@@ -29,7 +29,7 @@ async def running(node: Node, port: int = 0) -> AsyncIterator[str]:
     changes = Changes(node.store)
     with server.bind(_LOOPBACK, port) as listener:
         async with server.serving(guarded(_app(node, changes), token), listener):
-            counting = node.spawn(changes.run())
+            counting = node.tasks.spawn(changes.run())
             try:
                 yield f"http://{_LOOPBACK}:{listener.getsockname()[1]}/#token={quote(token, safe='')}"
             finally:

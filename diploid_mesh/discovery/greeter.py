@@ -102,7 +102,7 @@ class Greeter:
             fields = {"url": url, "public_only_url": None, "source": known.source or found.SOURCE}
             await asyncio.to_thread(node.own.vault.save, card.name, card.key, replace_key=False, **fields)
             await node.store.write(lanes.hurry, card.name)
-            node.spawn(self._hurry_again(card.name))
+            node.tasks.spawn(self._hurry_again(card.name))
             log.info("%s moved from %s to %s", card.name, known.url or "no URL", url)
 
     async def _hurry_again(self, name: str) -> None:

@@ -75,12 +75,8 @@ async def discovering(node: Node, url: str) -> AsyncIterator[str]:
 
     async with AsyncExitStack() as announcement:
         await announce()
-        watching = node.every(_WATCH_SECONDS, announce)
-        try:
+        async with node.tasks.meanwhile(_WATCH_SECONDS, "announcer", announce):
             yield node.own.url or url
-        finally:
-            watching.cancel()
-            await asyncio.wait([watching])
 
 
 def _listening_addresses(host: str) -> list[str]:

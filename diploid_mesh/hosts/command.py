@@ -9,8 +9,8 @@ from typing import IO
 
 from diploid_mesh.errors import AgentDownError, TurnFailedError
 from diploid_mesh.hosts import children
+from diploid_mesh.hosts.boot import Boot
 from diploid_mesh.mail.dispatcher import Host
-from diploid_mesh.node import Node
 from diploid_mesh.protocol.wire import MAX_REQUEST_BYTES
 from diploid_mesh.store.messages import Message
 from diploid_mesh.store.turns import Turn
@@ -20,13 +20,13 @@ _MAX_OUTPUT_BYTES = 256 * 1024 * 1024
 
 
 class CommandHost(Host):
-    def __init__(self, node: Node, command: str) -> None:
-        self._node = node
+    def __init__(self, command: str, variables: dict[str, str], boot: Boot) -> None:
+        self._boot = boot
         self._words = children.split_command("--exec", command)
-        self._environment = os.environ | children.share_settings(node)
+        self._environment = os.environ | variables
 
     async def run(self, turn: Turn, message: Message) -> str | None:
-        variables = _variables(turn, message) | {"MESH_BOOT": await self._node.first_turn_boot(message) or ""}
+        variables = _variables(turn, message) | {"MESH_BOOT": await self._boot.if_first_turn(message) or ""}
         # Files and not pipes: a program may leave stdin unread, or leave a daemon holding its stdout.
         try:
             with (

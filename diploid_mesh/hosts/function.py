@@ -7,8 +7,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 from diploid_mesh.errors import TurnFailedError
+from diploid_mesh.hosts.boot import Boot
 from diploid_mesh.mail.dispatcher import Host
-from diploid_mesh.node import Node
 from diploid_mesh.protocol.envelope import Action, Reply
 from diploid_mesh.store import messages
 from diploid_mesh.store.turns import Turn
@@ -36,9 +36,10 @@ Handler = Callable[[Message], Awaitable[str | None] | str | None]
 
 class FunctionHost(Host):
     def __init__(
-        self, handler: Handler, current_turn: ContextVar[str | None], node: Callable[[], Node]
+        self, handler: Callable[[], Handler], current_turn: ContextVar[str | None], boot: Boot
     ) -> None:
-        self.handler, self._current_turn, self._node = handler, current_turn, node
+        """`handler` is asked at each turn, since a program may replace its function."""
+        self._handler, self._current_turn, self._boot = handler, current_turn, boot
 
     async def run(self, turn: Turn, message: messages.Message) -> str | None:
         self._current_turn.set(turn.token)
@@ -51,13 +52,14 @@ class FunctionHost(Host):
             reply=message.reply,
             ref=message.ref,
             redelivery=message.attempts > 1,
-            boot=await self._node().first_turn_boot(message),
+            boot=await self._boot.if_first_turn(message),
         )
+        handler = self._handler()
         result: Awaitable[str | None] | str | None
-        if inspect.iscoroutinefunction(self.handler):
-            result = self.handler(given)
+        if inspect.iscoroutinefunction(handler):
+            result = handler(given)
         else:
-            result = await self._on_a_thread(given)
+            result = await self._on_a_thread(handler, given)
         answer = await result if inspect.isawaitable(result) else result
         if message.reply == "yes" and not isinstance(answer, str | None):
             raise TurnFailedError(
@@ -65,8 +67,8 @@ class FunctionHost(Host):
             )
         return answer
 
-    async def _on_a_thread(self, message: Message) -> Awaitable[str | None] | str | None:
-        call = asyncio.ensure_future(asyncio.to_thread(self.handler, message))
+    async def _on_a_thread(self, handler: Handler, message: Message) -> Awaitable[str | None] | str | None:
+        call = asyncio.ensure_future(asyncio.to_thread(handler, message))
         try:
             return await asyncio.shield(call)
         except asyncio.CancelledError:

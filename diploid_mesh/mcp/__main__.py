@@ -9,10 +9,10 @@ from pathlib import Path
 
 from diploid_mesh import logs, settings
 from diploid_mesh.actions import ancestry
-from diploid_mesh.assembly import open_peer
 from diploid_mesh.errors import MeshError
 from diploid_mesh.hosts.children import HARNESS_SETTINGS
 from diploid_mesh.mcp import server
+from diploid_mesh.runtime import open_peer
 
 
 async def _serve(arguments: argparse.Namespace) -> None:

@@ -14,6 +14,7 @@ from diploid_mesh.memory import entries, partners
 from diploid_mesh.memory.coupling import Coupling, Vectors
 from diploid_mesh.memory.partners import Partner
 from diploid_mesh.memory.shared import SharedMemory
+from diploid_mesh.node import leads
 from diploid_mesh.protocol.signing import canonical_json
 from diploid_mesh.store import frames
 from diploid_mesh.store.database import Tx
@@ -37,7 +38,7 @@ class Exchange:
         store = self._node.store
         with store.watch(entries.CHANGED, frames.SETTLED) as watch:
             while True:
-                if await store.read(self._node.leads):
+                if await store.read(leads):
                     await self._step()
                 await asyncio.sleep(_PAUSE_SECONDS)
                 await watch.wait(_VAULT_SECONDS)

@@ -6,6 +6,7 @@ import json
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from diploid_mesh.errors import MeshError, RejectedError, StoreError
@@ -29,15 +30,17 @@ _MAX_VECTOR_BYTES = 256 * 1024
 _MOOD_SECONDS = 3600.0
 
 
-async def plug_in(node: Node) -> None:
+async def plug_in(node: Node) -> Node:
+    """Returns the node with its memory."""
     await _agree_on_settings(node)
-    memory = node.memory = SharedMemory(node)
+    memory = SharedMemory(node)
     await node.store.write(search.prepare, node.store.database)
     if node.role != "client":
         node.inbound.frames |= dict.fromkeys((STATE_FRAME, ENTRIES_FRAME, MOOD_FRAME), _Receiver(memory).take)
-        node.every(2, Exchange(memory).run)
+        node.tasks.every(2, "exchange of memories", Exchange(memory).run)
         if memory.semantic:
-            node.every(2, memory.semantic.keep_current)
+            node.tasks.every(2, "encoding of memories", memory.semantic.keep_current)
+    return replace(node, memory=memory)
 
 
 async def _agree_on_settings(node: Node) -> None:
@@ -151,7 +154,7 @@ class _Receiver:
 
         if near and await self._store.write(record):
             for handler in memory.mood_handlers:
-                self._node.spawn(_call(handler, Mood(sender=frame.sender, mood=text, drift=drift)))
+                self._node.tasks.spawn(_call(handler, Mood(sender=frame.sender, mood=text, drift=drift)))
 
 
 async def _call(handler: Callable[[Mood], object], mood: Mood) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable
 from typing import NamedTuple
 
-from diploid_mesh.node import Node
+from diploid_mesh.node import Node, leads
 from diploid_mesh.store import notices
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.notices import Event, Notice
@@ -39,7 +39,7 @@ async def follow(
 
     def next_for_us(tx: Tx) -> Notice | None:
         notice = notices.oldest(tx, subscriber)
-        return notice if notice and node.leads(tx) else None
+        return notice if notice and leads(tx) else None
 
     async def pump() -> None:
         with node.store.watch(notices.POSTED) as watch:
@@ -50,4 +50,4 @@ async def follow(
                 await watch.wait(5)
 
     await node.store.write(notices.subscribe, subscriber, events)
-    node.every(2, pump)
+    node.tasks.keep(f"{subscriber} mirror", pump)

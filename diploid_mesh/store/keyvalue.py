@@ -9,6 +9,7 @@ Topic = Literal[
     "closed",
     "registry",
     "health",
+    "death",
     "imported",
     "telegram",
     "host",

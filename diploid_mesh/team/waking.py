@@ -8,7 +8,8 @@ from diploid_mesh.actions import ancestry, broadcasting
 from diploid_mesh.directory import own
 from diploid_mesh.directory.vault import Vault
 from diploid_mesh.errors import ConfigError, MeshError, RegistryError
-from diploid_mesh.node import Node, open_node
+from diploid_mesh.node import Node
+from diploid_mesh.runtime import open_node
 from diploid_mesh.settings import Settings
 from diploid_mesh.team import notation, teamwork
 from diploid_mesh.team.folders import Memory

@@ -90,7 +90,7 @@ def plug_in(node: Node, tools: "MCPServer", chat_id: str | None, bell: Bell) -> 
         await keep_ringing(node, chat_id, bell)
 
     tools.middleware.append(notice_listing)
-    node.spawn(ring_once_listed())
+    node.tasks.spawn(ring_once_listed())
 
 
 async def keep_ringing(node: Node, chat_id: str | None, bell: Bell) -> None:

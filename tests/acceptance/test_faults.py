@@ -19,7 +19,7 @@ SENDER = """
 import asyncio, pathlib, sys
 from diploid_mesh import settings
 from diploid_mesh.actions.sending import send
-from diploid_mesh.node import open_node
+from diploid_mesh.runtime import open_node
 from diploid_mesh.mail.drafts import Caller, Draft
 
 async def main(vault, label, count):

@@ -11,7 +11,7 @@ from tests.support.waiting import until
 WRITER = """
 import asyncio, sys
 from diploid_mesh import settings
-from diploid_mesh.assembly import open_peer
+from diploid_mesh.runtime import open_peer
 
 async def write():
     async with open_peer(settings.load({"agent_name": "ada", "vault_path": sys.argv[1]})) as node:

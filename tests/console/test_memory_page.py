@@ -8,7 +8,7 @@ from tests.console.test_browser import HOSTILE, go, press
 
 async def test_memories_are_shown_as_text_found_and_forgotten(nodes, page):
     node = await nodes.open("us", memory={"enabled": True})
-    await receiving.plug_in(node)
+    node = await receiving.plug_in(node)
     await node.memory.remember(HOSTILE, ["<b>"])
     async with running(node) as link:
         await page.goto(link)

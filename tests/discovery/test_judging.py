@@ -26,6 +26,17 @@ def url(number):
     return cards.url_at(f"10.0.0.{number}", 80)
 
 
+class OnLan:
+    """A node, with the addresses that it has on this network."""
+
+    def __init__(self, node, number):
+        self.node, self.urls, self.key = node, [url(number)], node.own.key.public_key()
+        self.greeter = Greeter(node, lambda: self.urls)
+
+    def __getattr__(self, name):
+        return getattr(self.node, name)
+
+
 class Lan(httpcore.AnyIOBackend):
     def __init__(self, nodes, folder):
         self.nodes, self.folder, self.ports, self.dialled = nodes, folder, {}, []
@@ -42,10 +53,8 @@ class Lan(httpcore.AnyIOBackend):
     async def peer(self, name, number, **settings):
         dialer, vault = Dialer(self.resolve, self), self.folder / str(number)
         node = await self.nodes.open(name, listen=True, dialer=dialer, vault_path=vault, **settings)
-        node.urls, node.key = [url(number)], node.own.key.public_key()
-        node.greeter = Greeter(node, lambda: node.urls)
         self.lead(number, node)
-        return node
+        return OnLan(node, number)
 
     def lead(self, number, node):
         self.ports[f"10.0.0.{number}"] = urlsplit(node.own.url).port
@@ -259,5 +268,5 @@ async def test_only_discovery_opens_the_port_to_the_network(nodes):
 
 
 def test_zeroconf_is_not_imported_unasked():
-    code = "import sys, diploid_mesh.cli, diploid_mesh.api; sys.exit('zeroconf' in sys.modules)"
+    code = "import sys, diploid_mesh.cli, diploid_mesh.api.mesh_node; sys.exit('zeroconf' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -94,8 +94,7 @@ def test_its_answers_are_read_rightly(hermes, vault):
 
 async def test_shared_memory_never_wakes_it(hermes, nodes):
     ada, lin = [await nodes.open(name, listen=True, memory={"enabled": True}) for name in ("ada", "lin")]
-    for node in (ada, lin):
-        await receiving.plug_in(node)
+    ada, lin = await receiving.plug_in(ada), await receiving.plug_in(lin)
     await eventually(ada.memory.coupled)
     await ada.memory.remember("The API returns 502")
     await ada.memory.mood("tired")

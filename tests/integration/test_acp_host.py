@@ -8,6 +8,7 @@ import psutil
 import pytest
 from acp import RequestError
 
+from diploid_mesh import runtime
 from diploid_mesh.actions import doctor
 from diploid_mesh.errors import ConfigError
 from diploid_mesh.hosts.acp import agents, failures, host, process, session
@@ -51,7 +52,7 @@ def hosted(nodes, vault, tmp_path, stub):
 
         peer.tell = lambda sender, text, **tokens: senders[sender].tell(node, text, **tokens)
         peer.settle = lambda: eventually(is_over)
-        async with node.hosting(configured_host(node)):
+        async with runtime.hosting(node, await configured_host(node)):
             yield peer
         await nodes.close(node)
 

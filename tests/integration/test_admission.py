@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 
+from diploid_mesh import runtime
 from diploid_mesh.actions import sending
 from diploid_mesh.errors import StoreError
 from diploid_mesh.mail.drafts import Caller, Draft
@@ -94,7 +95,7 @@ async def test_the_earlier_row_wins(nodes, ada, http):
     await lin.store.write(lambda tx: tx.run("UPDATE rate_uses SET used_at = used_at - 60"))
     answer = await post(ada, "lin", "new", None)
     assert (answer.status_code, answer.headers["retry-after"]) == (503, "30")
-    async with lin.hosting(Scripted()):
+    async with runtime.hosting(lin, Scripted()):
         await eventually(lambda: stored(lin, status="done"))
     assert (await post(ada, "lin", "new", None)).json()["status"] == "accepted"  # No refusal left a trace.
 

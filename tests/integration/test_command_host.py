@@ -2,8 +2,9 @@ import shlex
 
 import pytest
 
+from diploid_mesh import runtime
 from diploid_mesh.errors import ConfigError
-from diploid_mesh.hosts.command import CommandHost
+from diploid_mesh.hosts.choice import configured_host
 from tests.support.nodes import stored
 from tests.support.outsider import Outsider
 from tests.support.processes import COMMAND
@@ -16,8 +17,8 @@ def turn(nodes, vault, stub):
 
     async def run(command, body="hello", *, reply="yes", **settings):
         ada = Outsider("ada").enrol(vault, stub.url)
-        node = await nodes.open("lin", max_turn_attempts=1, **settings)
-        async with node.hosting(CommandHost(node, command)):
+        node = await nodes.open("lin", exec=command, max_turn_attempts=1, **settings)
+        async with runtime.hosting(node, await configured_host(node)):
             await ada.tell(node, body, id="m1", reply=reply, session="theirs", from_session="mine")
             await eventually(lambda: ended(node))
         return (await stored(node, id="m1"))[0]
@@ -77,4 +78,4 @@ async def test_send_inside_a_turn_follows_the_turns_rules(turn, stub):
 )
 async def test_a_command_that_cannot_run_is_refused_at_the_start(nodes, command, cure):
     with pytest.raises(ConfigError, match=cure):
-        CommandHost(await nodes.open("lin"), command)
+        await configured_host(await nodes.open("lin", exec=command))

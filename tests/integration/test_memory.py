@@ -25,7 +25,7 @@ def peer(nodes):
     async def start(name, profile="", *, node_settings=None, **memory):
         given = {"memory": {"enabled": True, "profile": profile, **memory}} | (node_settings or {})
         node = await nodes.open(name, listen=True, **given)
-        await receiving.plug_in(node)
+        node = await receiving.plug_in(node)
         return shared.of(node)
 
     return start
@@ -213,7 +213,7 @@ async def test_a_command_goes_by_the_running_peers_profile_and_share_with(peer, 
     await peer("lin", SERVER)
     await met(ada, 1)
     command = await nodes.open("ada", "client", memory={"enabled": True})
-    await receiving.plug_in(command)
+    command = await receiving.plug_in(command)
     assert await command.memory.couplings() == {"bea": ("rejected", 1.0)}
     assert command.memory.settings.share_with == ["bea"]
 

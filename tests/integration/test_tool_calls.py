@@ -89,8 +89,7 @@ async def every_page(connected, tool, /, **arguments):
 
 async def with_memory(nodes):
     ada = await nodes.open("ada", memory={"enabled": True})
-    await receiving.plug_in(ada)
-    return ada
+    return await receiving.plug_in(ada)
 
 
 async def test_every_tool_refuses_a_misspelt_argument_with_the_nearest(nodes, lin):

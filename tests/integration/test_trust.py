@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from diploid_mesh import runtime
 from diploid_mesh.actions import control, inbox, pairing, rotation, sending
 from diploid_mesh.directory import keys
 from diploid_mesh.errors import MeshError
@@ -159,7 +160,7 @@ async def test_hold_block_and_cancel(pair):
     first, second = await stored(lin, status="held")
     await control.cancel(lin, first.id)
     await eventually(lambda: stored(ada, id=first.id, status="failed"))
-    async with lin.hosting(host := Scripted()):
+    async with runtime.hosting(lin, host := Scripted()):
         await inbox.release(lin, id=second.id)
         await eventually(lambda: host.messages)
     assert [message.id for message in host.messages] == [second.id]

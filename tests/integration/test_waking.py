@@ -14,7 +14,7 @@ class Window:
 
     def __init__(self, node):
         self.node, self.rings, self.empty_looks = node, 0, 0
-        node.spawn(waking.keep_ringing(node, None, self))
+        node.tasks.spawn(waking.keep_ringing(node, None, self))
 
     async def ring(self, notice):
         self.rings += 1

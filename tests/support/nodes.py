@@ -2,9 +2,9 @@
 
 from contextlib import AsyncExitStack
 
-from diploid_mesh import settings
+from diploid_mesh import runtime, settings
 from diploid_mesh.mail.dispatcher import Host
-from diploid_mesh.node import open_node
+from diploid_mesh.runtime import open_node
 from diploid_mesh.store import history
 
 
@@ -39,23 +39,23 @@ class Nodes:
         stack = AsyncExitStack()
         opening = open_node(self.settings(name, **values), role, create=True, dialer=dialer)
         node = await stack.enter_async_context(opening)
-        self._stacks[node] = stack
+        self._stacks[node.store] = stack
         node.own.register()
         if listen:
-            await stack.enter_async_context(node.listening())
+            await stack.enter_async_context(runtime.listening(node))
         if host:
-            await stack.enter_async_context(node.hosting(host))
+            await stack.enter_async_context(runtime.hosting(node, host))
         return node
 
     async def close(self, node):
-        await self._stacks.pop(node).aclose()
+        await self._stacks.pop(node.store).aclose()
 
     async def __aenter__(self):
         return self
 
     async def __aexit__(self, *_):
-        for node in reversed(list(self._stacks)):
-            await self.close(node)
+        for store in reversed(list(self._stacks)):
+            await self._stacks.pop(store).aclose()
 
 
 async def stored(node, **fields):

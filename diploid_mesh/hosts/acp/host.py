@@ -27,6 +27,7 @@ from diploid_mesh.hosts.acp.client import Client
 from diploid_mesh.hosts.acp.permissions import Policy
 from diploid_mesh.hosts.acp.process import AgentProcess, environment
 from diploid_mesh.hosts.acp.session import Session
+from diploid_mesh.hosts.boot import Boot
 from diploid_mesh.mail import prompt
 from diploid_mesh.mail.dispatcher import FinalText, Host
 from diploid_mesh.node import Node
@@ -46,10 +47,10 @@ _HARMLESS_PROMPT = "This only checks that you can be reached. Say OK, and use no
 
 
 class AcpHost(Host):
-    def __init__(self, node: Node, command: str) -> None:
-        self._node = node
+    def __init__(self, node: Node, command: str, variables: dict[str, str], boot: Boot) -> None:
+        self._node, self._boot = node, boot
         self._words = children.split_command("--acp", command)
-        self._variables = children.share_settings(node)
+        self._variables = variables
         self._tools = tools.Tools(node)
         self._tools_are_served = asyncio.Event()
         self._policy: Policy | None = None
@@ -65,7 +66,7 @@ class AcpHost(Host):
             briefing = await self._node.store.read(
                 prompt.briefing, self._node.name, turn.chat_id, current=message, compact=session.is_briefed
             )
-            boot = await self._node.first_turn_boot(message)
+            boot = await self._boot.if_first_turn(message)
             rule = prompt.rule(turn, message, text_answers=text_answers)
             text = "\n\n".join(filter(None, [rule, briefing, boot, prompt.quotation(message)]))
             try:

@@ -4,16 +4,15 @@ import asyncio
 import logging
 import threading
 from collections.abc import Mapping
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from diploid_agent.runtime.agent_runtime import AgentRuntime
 
-from diploid_mesh.actions import membership
-from diploid_mesh.assembly import open_peer
 from diploid_mesh.errors import MeshError, RejectedError
 from diploid_mesh.hosts import children
+from diploid_mesh.hosts.boot import Boot
 from diploid_mesh.hosts.diploid import configuration, state_file
 from diploid_mesh.hosts.diploid.host import HarnessHost
 from diploid_mesh.links.http.listener import advertised_url
@@ -23,6 +22,7 @@ from diploid_mesh.mail import prompt, threads
 from diploid_mesh.mirror import feed
 from diploid_mesh.node import Node
 from diploid_mesh.protocol.routing import is_telegram_chat
+from diploid_mesh.runtime import open_peer
 from diploid_mesh.store import keyvalue
 from diploid_mesh.store.notices import Notice
 from diploid_mesh.store.turns import Turn
@@ -42,6 +42,7 @@ def of(runtime: object) -> "Bridge | None":
 class Bridge:
     node: Node
     host: HarnessHost
+    boot: Boot
 
     def __init__(self, runtime: AgentRuntime) -> None:
         """Never raises: the harness would then answer 404, which senders take as final."""
@@ -80,8 +81,10 @@ class Bridge:
         """Keeps trying, so that mending a key or a vault needs no restart."""
         while not self._stop.is_set():
             try:
-                async with AsyncExitStack() as stack:
-                    await self._open(stack)
+                settings = await asyncio.to_thread(configuration.load, self._runtime.config)
+                async with open_peer(
+                    settings, "server", create=True, make_host=self._make_host, mounted_at=self._url
+                ):
                     self.problem = None
                     tried.set()
                     await self._stop.wait()
@@ -94,24 +97,31 @@ class Bridge:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._stop.wait(), _RETRY_SECONDS)
 
-    async def _open(self, stack: AsyncExitStack) -> None:
-        runtime = self._runtime
-        settings = configuration.load(runtime.config)
-        node = self.node = await stack.enter_async_context(open_peer(settings, "server", create=True))
-        # An identity that the user has may name a proxy or a tunnel, so it stays as it is.
-        url = None if settings.url else node.own.url
-        fixed_route = settings.model_copy(update={"route": "receive"})
-        node.own.register(
-            url=url or advertised_url(node.own, fixed_route, runtime.config.harness.listen_port)
-        )
-        self._share_settings()
-        for folder in runtime.sessions_root.iterdir():
-            if (path := self._state_path(folder.name)) and path.is_file():
-                await node.store.write(state_file.take_over, folder.name, state_file.read(path))
-        self.host = HarnessHost(runtime, self.refresh)
+    def _url(self, node: Node) -> str:
+        if node.own.url and not node.settings.url:
+            return node.own.url  # It may name a proxy or a tunnel, which only the operator knows.
+        fixed_route = node.settings.model_copy(update={"route": "receive"})
+        return advertised_url(node.own, fixed_route, self._runtime.config.harness.listen_port)
+
+    async def _make_host(self, node: Node) -> HarnessHost:
+        self.node = node
+        self.boot = Boot(node.settings.team, node.name, node.store)
+        await asyncio.to_thread(self._share_settings)
+        for chat_id, path in await asyncio.to_thread(self._state_files):
+            saved = await asyncio.to_thread(state_file.read, path)
+            await node.store.write(state_file.take_over, chat_id, saved)
+        self.host = await asyncio.to_thread(HarnessHost, self._runtime, self.refresh)
         await feed.follow(node, "harness", ["delivered", "failed", "alert", "dsn"], self._tell)
-        await stack.enter_async_context(node.hosting(self.host))
-        membership.keep_published(node)
+        return self.host
+
+    def _state_files(self) -> list[tuple[str, Path]]:
+        """By chat, for the chats that have one."""
+        found = []
+        for folder in self._runtime.sessions_root.iterdir():
+            path = self._state_path(folder.name)
+            if path and path.is_file():
+                found.append((folder.name, path))
+        return found
 
     def _close_after_shutdown(self) -> None:
         """The harness has no hook for this and dies right after its drain, before we could record the
@@ -151,7 +161,7 @@ class Bridge:
         try:
             for name in changed:  # The later word wins over mesh_map_session.
                 await self.node.store.write(keyvalue.drop, "session", name)
-            self._share_settings()
+            await asyncio.to_thread(self._share_settings)
         except MeshError as error:
             log.warning("%s", error)
 

@@ -73,7 +73,7 @@ class Plugin(StatePlugin):
         """The harness may drop or cut a prompt block, and always runs this."""
         if not (bridge := bridges.of(self._runtime)):
             return None
-        if self._boot is not None and (boot := bridge.node.boot(self._boot)):
+        if self._boot is not None and (boot := bridge.boot.package(self._boot)):
             context.prompt = f"{boot}\n\n{context.prompt}"
         if wake := self._wake:
             wake.prompts += 1

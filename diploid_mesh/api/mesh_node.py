@@ -13,20 +13,22 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from fastapi import APIRouter
 
 from diploid_mesh import settings as configuration
-from diploid_mesh.actions import asking, membership, overview, sending
+from diploid_mesh.actions import asking, overview, sending
 from diploid_mesh.actions.asking import AskResult
 from diploid_mesh.actions.sending import SendResult
-from diploid_mesh.assembly import open_peer
-from diploid_mesh.discovery import lifetime as discovery
 from diploid_mesh.errors import ConfigError, MeshError, RejectedError
+from diploid_mesh.hosts.boot import Boot
+from diploid_mesh.hosts.choice import configured_host
 from diploid_mesh.hosts.function import FunctionHost, Handler
 from diploid_mesh.links.http.endpoint import Endpoint
 from diploid_mesh.links.http.listener import advertised_url
 from diploid_mesh.links.http.receiver import Answer, refusal
+from diploid_mesh.mail.dispatcher import Host
 from diploid_mesh.mail.drafts import Caller, Draft
 from diploid_mesh.node import Node
 from diploid_mesh.protocol import wire
 from diploid_mesh.protocol.envelope import Action, Reply
+from diploid_mesh.runtime import hosting, open_peer
 
 if TYPE_CHECKING:
     from diploid_mesh.memory.entries import Entry
@@ -61,7 +63,7 @@ class MeshNode:
         self._listen = listen
         self._running: Node | None = None
         self._stack = AsyncExitStack()
-        self._host: FunctionHost | None = None
+        self._handler: Handler | None = None
         self._mood_handlers: list[Callable[[Mood], object]] = []
         self._attaching: Future[None] | None = None
         self._turn: ContextVar[str | None] = ContextVar("mesh_turn", default=None)
@@ -70,22 +72,30 @@ class MeshNode:
         """The first start creates the key, identity and store."""
         if self._running:
             return
-        settings = discovery.prepared(self._settings)
-        async with AsyncExitStack() as stack:
-            node = await stack.enter_async_context(open_peer(settings, "server", create=True))
-            if node.memory:
-                from diploid_mesh.memory import shared
+        mounted_at = None
+        if not self._listen:
+            mounted_at = _url_from_settings
+        peer = open_peer(
+            self._settings, "server", create=True, make_host=self._make_host, mounted_at=mounted_at
+        )
+        self._loop = asyncio.get_running_loop()
+        self._running = await self._stack.enter_async_context(peer)
 
-                shared.of(node).mood_handlers = self._mood_handlers
-            if self._listen:
-                url = await stack.enter_async_context(node.listening())
-                await stack.enter_async_context(discovery.discovering(node, url))
-            else:
-                node.own.register(url=self._settings.url and advertised_url(node.own, self._settings, 0))
-            if self._host:
-                await stack.enter_async_context(node.hosting(self._host))
-            membership.keep_published(node)
-            self._loop, self._running, self._stack = asyncio.get_running_loop(), node, stack.pop_all()
+    async def _make_host(self, node: Node) -> Host | None:
+        if node.memory:
+            from diploid_mesh.memory import shared
+
+            shared.of(node).mood_handlers = self._mood_handlers
+        if self._handler:
+            return self._function_host(node)
+        return await configured_host(node)
+
+    def _function_host(self, node: Node) -> FunctionHost:
+        def present_handler() -> Handler:
+            assert self._handler
+            return self._handler
+
+        return FunctionHost(present_handler, self._turn, Boot(node.settings.team, node.name, node.store))
 
     async def stop(self) -> None:
         """Running turns get `drain_timeout` to finish. What is queued stays on disk."""
@@ -114,13 +124,18 @@ class MeshNode:
     def on_message(self, handler: H) -> H:
         """Make `handler` the agent; a decorator. Text that it returns answers a `reply=yes` message and
         closes the thread. If it raises, the turn runs again. A plain function runs on a thread."""
-        if self._host:
-            self._host.handler = handler
-            return handler
-        self._host = FunctionHost(handler, self._turn, lambda: self._node)
-        if self._running:
-            attach = self._stack.enter_async_context(self._running.hosting(self._host))
+        if self._settings.exec or self._settings.acp:
+            raise ConfigError(
+                "on_message: this peer has an agent already, from the exec or acp setting",
+                cure="drop that setting or the handler",
+            )
+        if self._running and not self._handler:
+            attach = self._stack.enter_async_context(
+                hosting(self._running, self._function_host(self._running))
+            )
+            self._handler = handler
             self._attaching = asyncio.run_coroutine_threadsafe(attach, self._loop)
+        self._handler = handler
         return handler
 
     async def send(
@@ -210,3 +225,9 @@ class MeshNode:
         if self._running is None:
             raise MeshError("this MeshNode is not started", cure="use `async with`, or await start()")
         return self._running
+
+
+def _url_from_settings(node: Node) -> str | None:
+    if not node.settings.url:
+        return None
+    return advertised_url(node.own, node.settings, 0)

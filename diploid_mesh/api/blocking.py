@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from diploid_mesh.api import H, M, MeshNode
+from diploid_mesh.api.mesh_node import H, M, MeshNode
 from diploid_mesh.errors import MeshError
 from diploid_mesh.loop_thread import LoopThread
 

@@ -1,0 +1,322 @@
+"""Builds a peer from its settings, starts it and stops it. Every door comes through `open_peer`.
+
+Several processes may be one identity at once, as they share its store. The role says what each does:
+
+                                   client   standby             server
+    delivers what its callers send   yes    yes                 yes
+    chores, mirrors, registry entry  no     yes                 yes
+    receives, retries all mail       no     while no server     yes
+    runs turns                       no     no                  if it has a host
+
+A peer starts from the inside out: store, couriers, plug-ins, port, turns. It stops in the reverse order, so
+a turn that is finishing can still receive and send. Whatever runs in between runs under `supervisor`.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from diploid_mesh import access, files
+from diploid_mesh.actions import membership, pairing, rotation
+from diploid_mesh.dialer import Dialer
+from diploid_mesh.directory import own as own_identity
+from diploid_mesh.directory.own import Own
+from diploid_mesh.directory.trust import Directory
+from diploid_mesh.directory.vault import Vault
+from diploid_mesh.errors import ConfigError, MeshError
+from diploid_mesh.links.http.link import HttpLink
+from diploid_mesh.links.http.receiver import Receiver
+from diploid_mesh.mail import lifecycle, retention, taking, threads
+from diploid_mesh.mail.courier import Courier, FrameCourier
+from diploid_mesh.mail.dispatcher import Dispatcher, Host
+from diploid_mesh.mail.inbound import Inbound
+from diploid_mesh.mail.outbound import Outbound
+from diploid_mesh.mirror import log as log_mirror
+from diploid_mesh.mirror import telegram
+from diploid_mesh.node import Node, Role, state_path
+from diploid_mesh.settings import Settings
+from diploid_mesh.store import lanes, opening, waiters
+from diploid_mesh.store.store import Store
+from diploid_mesh.supervisor import Supervisor
+
+log = logging.getLogger(__name__)
+
+#: Gives a server its host, or None if messages are to wait in the inbox.
+MakeHost = Callable[[Node], Awaitable[Host | None]]
+#: For a server whose routes are mounted in another program's app: gives our URL there, if it is known.
+MountedAt = Callable[[Node], str | None]
+
+_FLUSH_SECONDS = 2.0
+_HANDOVER_SECONDS = 15.0
+_STANDBY_LOOKS_EVERY = 0.3
+
+
+@asynccontextmanager
+async def open_peer(
+    settings: Settings,
+    role: Role = "client",
+    *,
+    create: bool = False,
+    make_host: MakeHost | None = None,
+    mounted_at: MountedAt | None = None,
+) -> AsyncIterator[Node]:
+    """A whole peer, running until the block ends. With `create`, a missing key is made."""
+    if role == "server" and not mounted_at:
+        from diploid_mesh.discovery import lifetime as discovery
+
+        settings = discovery.prepared(settings)
+    async with AsyncExitStack() as stack:
+        node = await stack.enter_async_context(open_node(settings, role, create=create))
+        node = await _with_plug_ins(node)
+        if role == "standby":
+            await stack.enter_async_context(_standing_by(node))
+        if role == "server":
+            await stack.enter_async_context(_serving(node, make_host, mounted_at))
+        if role != "client":
+            membership.keep_published(node)
+        yield node
+
+
+@asynccontextmanager
+async def open_node(
+    settings: Settings, role: Role = "client", *, create: bool = False, dialer: Dialer | None = None
+) -> AsyncIterator[Node]:
+    """The core of a peer: its store, couriers and chores, with no plug-in, port or host."""
+    if role != "client" and not settings.enabled:
+        raise ConfigError("enabled: the mesh is switched off", cure="set enabled: true")
+    own = await asyncio.to_thread(own_identity.load, settings, Vault(settings.vault_path), create=create)
+    folder = state_path(settings, own.name)
+    await asyncio.to_thread(_make_state_folder, folder)
+    async with AsyncExitStack() as stack:
+        # Replicas may run side by side, but only on a database that all machines can reach.
+        is_sole_server = role == "server" and not settings.store_url
+        if is_sole_server:
+            stack.callback(_lock_for_serving(folder, own.name).release)
+        database = await asyncio.to_thread(opening.open_database, settings.store_url, folder, own.name, role)
+        node = _build(settings, role, own, Store(database), dialer or Dialer())
+        stack.push_async_callback(_stop, node)
+        if is_sole_server:
+            stack.callback((await _take_port_from_standby(folder)).release)
+        await _start(node)
+        yield node
+
+
+@asynccontextmanager
+async def listening(node: Node) -> AsyncIterator[str]:
+    """Serve the mesh routes on a port of our own. Yields our URL."""
+    # Imported here, since the web framework is slow to load and most commands never listen.
+    from diploid_mesh.links.http import listener, monitoring
+
+    token = await asyncio.to_thread(access.token, node.settings, node.state_path)
+    watched = monitoring.router(node.store, node.receiver.answers, token)
+    async with listener.listening(node.own, node.settings, node.receiver.receive, watched) as url:
+        yield url
+
+
+@asynccontextmanager
+async def hosting(node: Node, host: Host) -> AsyncIterator[None]:
+    """Run turns. On leaving, those under way get `drain_timeout` to finish."""
+    dispatcher = Dispatcher(node.name, node.settings, node.store, node.outbound, host)
+    task = node.tasks.keep("dispatcher", dispatcher.run)
+    try:
+        yield
+    finally:
+        task.cancel()
+        try:
+            await dispatcher.drain(node.settings.drain_timeout)
+        finally:
+            await host.close()
+
+
+# The core
+
+
+def _build(settings: Settings, role: Role, own: Own, store: Store, dialer: Dialer) -> Node:
+    directory = Directory(settings, own, dialer)
+    inbound = Inbound(settings, store)
+    link = HttpLink(own, settings, directory, dialer)
+    return Node(
+        name=own.name,
+        role=role,
+        settings=settings,
+        state_path=state_path(settings, own.name),
+        own=own,
+        directory=directory,
+        store=store,
+        tasks=Supervisor(store),
+        receiver=Receiver(own, settings, directory, inbound),
+        inbound=inbound,
+        outbound=Outbound(own.name, settings),
+        courier=Courier(own.name, settings, store, link),
+        frame_courier=FrameCourier(own.name, settings, store, link),
+        link=link,
+        dialer=dialer,
+    )
+
+
+async def _start(node: Node) -> None:
+    store, tasks = node.store, node.tasks
+    await store.write(lifecycle.install)
+    closed_threads = _ClosedThreadsFile(node.own.vault, store)
+    with suppress(ConfigError):  # The chore below reports it.
+        await closed_threads.import_if_changed()
+    if node.role == "server":
+        await _deliver_all_mail(node)
+        await store.write(lanes.hurry, direction="in")  # The restart may be the cure of a pause.
+    if node.role != "client":
+        tasks.every(0.5, "release of abandoned answers", partial(_free_abandoned_answers, node))
+        tasks.every(2, "import of closed threads", closed_threads.import_if_changed)
+        tasks.every(3600, "pruning", partial(retention.prune, store, node.settings.retention_days))
+    tasks.keep("courier", node.courier.run)
+    tasks.keep("frame courier", node.frame_courier.run)
+    await asyncio.sleep(0)  # Lets the courier start, so that the first send is claimed as it is queued.
+
+
+async def _stop(node: Node) -> None:
+    try:
+        await node.tasks.stop()
+        await asyncio.gather(node.courier.drain(_FLUSH_SECONDS), node.frame_courier.drain(_FLUSH_SECONDS))
+    finally:
+        await node.dialer.close()
+        await node.store.close()
+
+
+async def _deliver_all_mail(node: Node) -> None:
+    node.courier.resident = node.frame_courier.resident = True
+    await node.store.write(lanes.hurry)
+
+
+def _deliver_only_own_mail(node: Node) -> None:
+    node.courier.resident = node.frame_courier.resident = False
+
+
+async def _free_abandoned_answers(node: Node) -> None:
+    for question in await node.store.read(waiters.abandoned):
+        await node.store.write(taking.stop_waiting, question, node.settings)
+
+
+class _ClosedThreadsFile:
+    """Other implementations on our vault list their closed threads in a file."""
+
+    def __init__(self, vault: Vault, store: Store) -> None:
+        self._vault, self._store = vault, store
+        self._imported: files.Stamp | None = None
+
+    async def import_if_changed(self) -> None:
+        stamp = files.stamp(self._vault.closed_threads_path)
+        if stamp and stamp != self._imported:
+            anchors = await asyncio.to_thread(self._vault.closed_threads)
+            await self._store.write(threads.import_closed, anchors)
+            self._imported = stamp
+
+
+# What each role adds
+
+
+async def _with_plug_ins(node: Node) -> Node:
+    if node.role != "client":
+        pairing.plug_in(node)
+        rotation.plug_in(node)
+        await log_mirror.plug_in(node)
+        await telegram.plug_in(node)
+    if node.settings.memory.enabled:
+        from diploid_mesh.memory import receiving
+
+        node = await receiving.plug_in(node)
+    return node
+
+
+@asynccontextmanager
+async def _serving(
+    node: Node, make_host: MakeHost | None, mounted_at: MountedAt | None
+) -> AsyncIterator[None]:
+    from diploid_mesh.discovery import lifetime as discovery
+
+    # The host comes first, so that a mistyped command is refused before any mail is accepted.
+    host = None
+    if make_host:
+        host = await make_host(node)
+    async with AsyncExitStack() as stack:
+        if mounted_at:
+            await asyncio.to_thread(node.own.register, url=mounted_at(node))
+        else:
+            url = await stack.enter_async_context(listening(node))
+            await stack.enter_async_context(discovery.discovering(node, url))
+        if host:
+            await stack.enter_async_context(hosting(node, host))
+        yield
+
+
+@asynccontextmanager
+async def _standing_by(node: Node) -> AsyncIterator[None]:
+    """Receive for as long as no other process does. On entry, this one is listening if it should be."""
+    lock = _port_lock(node.state_path)
+    receiving = AsyncExitStack()
+
+    async def take_or_leave_the_port() -> None:
+        if "server" in await node.store.roles():
+            await receiving.aclose()
+        elif not lock.is_locked:
+            with suppress(Timeout):  # Another standby has it.
+                await receiving.enter_async_context(_standing_in(node, lock))
+
+    async with receiving:
+        with suppress(MeshError):  # Sending still works, and the next look logs the cause.
+            await take_or_leave_the_port()
+        async with node.tasks.meanwhile(_STANDBY_LOOKS_EVERY, "standby", take_or_leave_the_port):
+            yield
+
+
+@asynccontextmanager
+async def _standing_in(node: Node, port_lock: FileLock) -> AsyncIterator[None]:
+    with port_lock.acquire(blocking=False):
+        async with listening(node):
+            try:
+                await _deliver_all_mail(node)
+                yield
+            finally:
+                _deliver_only_own_mail(node)
+
+
+# The state folder and its locks
+
+
+def _make_state_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise ConfigError(
+            f"{folder}: {error.strerror}", cure="make it writable, or set state_path"
+        ) from error
+
+
+def _lock_for_serving(folder: Path, name: str) -> FileLock:
+    lock = FileLock(folder / "server.lock", thread_local=False)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise ConfigError(
+            f"{folder}: {name} is already being served from this store",
+            cure="stop that process, or choose another --name",
+        ) from None
+    return lock
+
+
+def _port_lock(folder: Path) -> FileLock:
+    """Held by the process that receives."""
+    return FileLock(folder / "port.lock", thread_local=False)
+
+
+async def _take_port_from_standby(folder: Path) -> FileLock:
+    """A standby gives the port up once it sees that a server has opened the store."""
+    lock = _port_lock(folder)
+    try:
+        await asyncio.to_thread(lock.acquire, timeout=_HANDOVER_SECONDS)
+    except Timeout:
+        raise ConfigError(f"{folder}: a stalled `diploid-mesh mcp` holds our port", cure="stop it") from None
+    return lock
