@@ -16,7 +16,8 @@ class MeshError(Exception):
     def __init__(self, cause: object = "", *, cure: str | None = None, code: str | None = None) -> None:
         """`cause` may be another error, whose cure is then kept."""
         if isinstance(cause, MeshError) and cure is None:
-            cause, cure = cause.cause, cause.cure
+            cure = cause.cure
+            cause = cause.cause
         self.cause, self.cure = str(cause), cure
         self.code = code or self.code
         super().__init__(f"{self.cause}; {cure}" if cure else self.cause)
