@@ -3,12 +3,15 @@
 import json
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from filelock import FileLock
 
 ROOT = Path(__file__).resolve().parents[2] / ".venv-peers"
 UV = Path(sys.executable).with_name("uv")
+#: The commit of 0.2.0.
+RELEASE = "e79073eb87ef7df4e64ed6de54801b6b53661ffe"
 REQUIREMENTS = {
     "hermes": ["hermes-agent==0.19.0", "hermes-mesh==0.1.24", "mesh-peer-registry==0.1.10"],
     "published": ["diploid-mesh==0.1.3", "diploid-agent==0.6.15", "mesh-peer-registry==0.1.10"],
@@ -28,6 +31,21 @@ def python(name):
             _uv("pip", "install", "--python", interpreter, *REQUIREMENTS[name])
             stamp.write_text(recipe)
     return str(interpreter)
+
+
+def released_command():
+    """The command line of our last release, taken from the history and run with this environment's
+    libraries. Python looks beside a script first, so the release's package hides today's."""
+    folder = ROOT / f"release-{RELEASE[:7]}"
+    ROOT.mkdir(exist_ok=True)
+    with FileLock(ROOT / "release.lock"):
+        if not folder.exists():
+            unfinished = Path(tempfile.mkdtemp(dir=ROOT))
+            archive = subprocess.check_output(["git", "archive", RELEASE, "diploid_mesh"], cwd=ROOT.parent)
+            subprocess.run(["tar", "-x"], input=archive, cwd=unfinished, check=True)
+            (unfinished / "main.py").write_text("from diploid_mesh.cli import main\n\nmain()\n")
+            unfinished.rename(folder)
+    return [sys.executable, str(folder / "main.py")]
 
 
 def _uv(*arguments):
