@@ -1,14 +1,25 @@
-"""What the store needs from a database."""
+"""What the store needs from a database, and the transaction that every query is given.
+
+Queries are written once, with `:name` parameters, in the SQL that SQLite and PostgreSQL have in common. Three
+promises make them right on both:
+
+- Writers take turns, so a check and the write that follows it cannot be split.
+- A reader sees one moment, however many statements it runs.
+- `tx.now` comes from one clock for all who share the store: the machine's for SQLite, and the server's for
+  PostgreSQL.
+
+Each opening of the store has an owner name, "role-pid-random", with which it marks the work that it claims.
+"""
 
 import os
 import secrets
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 Row = Sequence[Any]
+T = TypeVar("T")
 
 
 def new_owner(role: str) -> str:
@@ -36,12 +47,15 @@ class Cursor(Protocol):
 
 
 class Tx:
-    """One transaction. Writers take turns, so a check and the write that follows it cannot be split."""
+    """One transaction. Only the modules of this package run statements in it."""
 
-    def __init__(self, execute: Callable[[str, dict[str, Any]], Cursor], database: "Database") -> None:
+    def __init__(
+        self, execute: Callable[[str, dict[str, Any]], Cursor], database: "Database", now: float
+    ) -> None:
         self._execute, self._database = execute, database
         self.owner = database.owner
-        self.now = time.time()
+        self.dialect = database.dialect
+        self.now = now
         self.topics: set[str] = set()
         self.callbacks: list[Callable[[], object]] = []
 
@@ -53,11 +67,19 @@ class Tx:
 
     def one(self, sql: str, /, **values: Any) -> Row | None:
         rows = self._execute(sql, values).fetchall()
-        return rows[0] if rows else None
+        if not rows:
+            return None
+        return rows[0]
 
     def value(self, sql: str, /, **values: Any) -> Any:
-        rows = self._execute(sql, values).fetchall()
-        return rows[0][0] if rows else None
+        row = self.one(sql, **values)
+        if row is None:
+            return None
+        return row[0]
+
+    def insert(self, sql: str, /, **values: Any) -> int:
+        """Insert one row, and return the `seq` that the database gave it."""
+        return self._database.insert(self, sql, values)
 
     def living(self) -> set[str]:
         """The owners whose processes are alive."""
@@ -92,7 +114,17 @@ class Database(ABC):
         """A transaction that is on disk when the block ends; other processes are told of its topics."""
 
     @abstractmethod
-    def reading(self) -> AbstractContextManager[Tx]: ...
+    def reading(self) -> AbstractContextManager[Tx]:
+        """A transaction that sees one moment, and holds up no writer."""
+
+    def read(self, query: Callable[[Tx], T]) -> T:
+        """Run `query` on one moment. It may be run twice, so it must change nothing, even in memory."""
+        with self.reading() as tx:
+            return query(tx)
+
+    @abstractmethod
+    def insert(self, tx: Tx, sql: str, values: dict[str, Any]) -> int:
+        """See `Tx.insert`."""
 
     @abstractmethod
     def living(self, tx: Tx) -> set[str]:

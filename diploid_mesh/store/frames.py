@@ -30,8 +30,8 @@ class QueuedFrame(NamedTuple):
 
 
 def queue(tx: Tx, peer: str, kind: str, data: Mapping[str, Any]) -> QueuedFrame:
-    seq = tx.value(
-        "INSERT INTO frames (peer, kind, data, queued_at) VALUES (:peer, :kind, :data, :now) RETURNING seq",
+    seq = tx.insert(
+        "INSERT INTO frames (peer, kind, data, queued_at) VALUES (:peer, :kind, :data, :now)",
         peer=peer,
         kind=kind,
         data=signing.canonical_json(data).decode(),

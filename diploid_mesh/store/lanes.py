@@ -250,11 +250,18 @@ def hurry(tx: Tx, name: str | None = None, direction: Literal["in", "out"] = "ou
     directions = "('in')"
     if direction == "out":
         directions = "('out', 'frames')"
-    query = f"UPDATE lanes SET due_at = not_before WHERE direction IN {directions} AND owner IS NULL"
+    resting = f"direction IN {directions} AND owner IS NULL AND due_at > not_before"
     if name:
-        query += " AND name = :name"
-    for (hurried,) in tx.all(f"{query} AND due_at > not_before RETURNING direction", name=name):
-        tx.announce(hurried)
+        resting += " AND name = :name"
+    hurried = {row[0] for row in tx.all(f"SELECT direction FROM lanes WHERE {resting}", name=name)}
+    if hurried:
+        tx.run(f"UPDATE lanes SET due_at = not_before WHERE {resting}", name=name)
+        tx.announce(*hurried)
+
+
+def count_claimed(tx: Tx, direction: Direction) -> int:
+    query = "SELECT count(*) FROM lanes WHERE direction = :direction AND owner > ''"
+    return int(tx.value(query, direction=direction))
 
 
 def overdue(tx: Tx, seconds: float) -> list[Overdue]:

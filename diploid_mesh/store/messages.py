@@ -110,7 +110,7 @@ class Message(NamedTuple):
 _COLUMNS = ", ".join(Message._fields)
 _INSERT = (
     f"INSERT INTO messages ({', '.join(Message._fields[1:])}) "
-    f"VALUES ({', '.join(':' + name for name in Message._fields[1:])}) RETURNING seq"
+    f"VALUES ({', '.join(':' + name for name in Message._fields[1:])})"
 )
 
 
@@ -208,7 +208,7 @@ def from_envelope(
 
 
 def insert(tx: Tx, message: Message) -> Message:
-    stored = message._replace(seq=tx.value(_INSERT, **message._asdict()))
+    stored = message._replace(seq=tx.insert(_INSERT, **message._asdict()))
     tx.announce(CHANGED, stored.topic)
     return stored
 

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
@@ -12,10 +13,11 @@ import psycopg
 from psycopg.abc import Buffer
 from psycopg.adapt import Loader
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.pq import Ping
 from psycopg.sql import Identifier
 
-from diploid_mesh.errors import ConfigError, StoreError
-from diploid_mesh.store.database import Cursor, Database, Row, Tx
+from diploid_mesh.errors import ConfigError, StoreError, StoreNotUpError
+from diploid_mesh.store.database import Cursor, Database, Row, T, Tx
 from diploid_mesh.store.lease import Lease
 from diploid_mesh.text import one_line
 
@@ -27,11 +29,19 @@ _PLANNING = "SET jit = off; SET enable_seqscan = off"  # Every query is small, a
 _SESSION = (
     "SET synchronous_commit = on; SET lock_timeout = '5s'; SET idle_in_transaction_session_timeout = '5s'"
 )
+_CLOCK = "SELECT date_part('epoch', clock_timestamp())"
+_BEGIN_READING = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_CLOCK}"
 
 
 def _escape(value: object) -> object:
     """PostgreSQL's text refuses NUL, and a message may hold one."""
-    return value.replace("\uffff", "\uffff1").replace("\0", "\uffff0") if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    return value.replace("\uffff", "\uffff1").replace("\0", "\uffff0")
+
+
+class _NeedsSnapshot(BaseException):
+    """A read has come to its second statement. It is no Exception, so that no query can catch it."""
 
 
 class _Unescaper(Loader):
@@ -60,19 +70,22 @@ class Postgres(Database):
             raise ConfigError(
                 "store_url: malformed", cure="write postgresql://USER:PASSWORD@HOST/DATABASE"
             ) from None
-        self._conninfo = make_conninfo(
-            url, **{k: v for k, v in _CONNECTION_DEFAULTS.items() if k not in options}
-        )
+        self._conninfo = make_conninfo("", **(_CONNECTION_DEFAULTS | options))
         digest = hashlib.sha256(name.encode())
-        # Longer identifiers are cut at 63 bytes, and two names could then share a schema.
-        schema = f"mesh_{name}" if len(name) <= 58 else f"mesh_{name[:40]}_{digest.hexdigest()[:16]}"
+        schema = f"mesh_{name}"
+        if len(schema) > 63:  # The server would cut it there, and two names could then share a schema.
+            schema = f"mesh_{name[:40]}_{digest.hexdigest()[:16]}"
         self._schema = Identifier(schema).as_string()
-        self._begin = f"BEGIN; SELECT pg_advisory_xact_lock({int.from_bytes(digest.digest()[:7])})"
+        # The clock is read once the lock is ours, so that times rise in the order of the commits.
+        write_lock = f"pg_advisory_xact_lock({int.from_bytes(digest.digest()[:7])})"
+        self._begin_writing = f"BEGIN; {_CLOCK} FROM {write_lock}"
         self.label = f"PostgreSQL {options.get('host', '')}/{options.get('dbname', '')}, schema {schema}"
         self._connections: dict[int, tuple[int, Connection]] = {}
+        #: The server's clock less our monotonic one, as of the latest transaction.
+        self._clock_offset = 0.0
         with self._translated():
-            with self._connect() as connection:
-                connection.execute(self._begin)
+            with self._connect_first() as connection:
+                connection.execute(self._begin_writing)
                 if not connection.execute("SELECT current_schema()").fetchall()[0][0]:
                     connection.execute(f"CREATE SCHEMA {self._schema}")
                 connection.execute(f"{Lease.TABLE}; COMMIT")
@@ -87,6 +100,17 @@ class Postgres(Database):
         connection.adapters.register_loader("text", _Unescaper)
         connection.execute(f"SET search_path = {self._schema}; {_SESSION}; {_PLANNING}")
         return connection
+
+    def _connect_first(self) -> Connection:
+        """Tells a server that is not up from one that refuses us. libpq's errors do not, but its ping does."""
+        try:
+            return self._connect()
+        except psycopg.OperationalError as error:
+            if psycopg.pq.PGconn.ping(self._conninfo.encode()) in (Ping.NO_RESPONSE, Ping.REJECT):
+                raise StoreNotUpError(
+                    f"{self.label}: {one_line(str(error))}", cure="check the server and store_url"
+                ) from error
+        return self._connect()  # It may have come up only just now.
 
     def _connection(self) -> Connection:
         """This thread's. One from before an outage is replaced, so that no caller finds it dead."""
@@ -108,6 +132,13 @@ class Postgres(Database):
                 f"{self.label}: {one_line(str(error))}", cure="check the server and store_url"
             ) from error
 
+    def _begin(self, connection: Connection, begin_and_read_clock: str) -> Tx:
+        results = connection.execute(begin_and_read_clock)
+        results.nextset()
+        [(now,)] = results.fetchall()
+        self._clock_offset = now - time.monotonic()
+        return Tx(partial(_execute, connection), self, now)
+
     @contextmanager
     def writing(self) -> Iterator[Tx]:
         """One writer at a time, as in SQLite, so the same queries are right on both."""
@@ -116,15 +147,17 @@ class Postgres(Database):
         with self._translated():
             connection = self._connection()
             try:
-                connection.execute(self._begin)
-                tx = Tx(partial(_execute, connection), self)
+                tx = self._begin(connection, self._begin_writing)
                 yield tx
             except BaseException:
                 with suppress(psycopg.Error):
                     connection.execute("ROLLBACK")
                 raise
+            commit = "COMMIT"
+            if tx.topics:
+                commit = f"NOTIFY {self._schema}, '{tx.owner}'; COMMIT"
             try:
-                connection.execute(f"NOTIFY {self._schema}, '{tx.owner}'; COMMIT" if tx.topics else "COMMIT")
+                connection.execute(commit)
             except psycopg.Error:
                 if tx.topics:
                     self._lease.forfeit()  # It may have committed, with claims that we never start.
@@ -133,7 +166,32 @@ class Postgres(Database):
     @contextmanager
     def reading(self) -> Iterator[Tx]:
         with self._translated():
-            yield Tx(partial(_execute, self._connection()), self)
+            connection = self._connection()
+            try:
+                yield self._begin(connection, _BEGIN_READING)
+            finally:
+                # Not ROLLBACK, at which the driver would forget its prepared statements.
+                with suppress(psycopg.Error):
+                    connection.commit()
+
+    def read(self, query: Callable[[Tx], T]) -> T:
+        """Most reads are one statement, which sees one moment by itself, and a transaction would treble
+        their round trips. So a read starts without one, and starts over in one if it goes on."""
+        has_run = False
+
+        def execute_alone(sql: str, values: dict[str, Any]) -> Cursor:
+            nonlocal has_run
+            if has_run:
+                raise _NeedsSnapshot
+            has_run = True
+            return _execute(self._connection(), sql, values)
+
+        with suppress(_NeedsSnapshot), self._translated():
+            return query(Tx(execute_alone, self, time.monotonic() + self._clock_offset))
+        return super().read(query)
+
+    def insert(self, tx: Tx, sql: str, values: dict[str, Any]) -> int:
+        return int(tx.value(f"{sql} RETURNING seq", **values))
 
     @contextmanager
     def snapshot(self) -> Iterator[Callable[[str], Iterable[Row]]]:

@@ -3,19 +3,23 @@
 import asyncio
 import sqlite3
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
 from diploid_mesh import files
-from diploid_mesh.errors import StoreError
+from diploid_mesh.errors import ConfigError, StoreError
 from diploid_mesh.store.database import Database, Row, Tx, new_owner
 from diploid_mesh.store.pipes import Pipes
 
 # Under a sender's default timeout, so that a locked store is answered with 503 and not with silence.
 _BUSY_SECONDS = 5.0
+# The first with ON CONFLICT. Enterprise Linux ships old versions, so our queries use nothing newer.
+_OLDEST_VERSION = (3, 24)
 
 
 class Sqlite(Database):
@@ -23,6 +27,11 @@ class Sqlite(Database):
     types = {"serial": "INTEGER PRIMARY KEY AUTOINCREMENT", "bytewise": ""}  # noqa: RUF012
 
     def __init__(self, path: Path, role: str) -> None:
+        if sqlite3.sqlite_version_info < _OLDEST_VERSION:
+            raise ConfigError(
+                f"this Python has SQLite {sqlite3.sqlite_version}, and the store needs 3.24 or later",
+                cure="use a Python with a newer SQLite, or set store_url to a PostgreSQL database",
+            )
         self.path = path
         self.label = str(path)
         self._owner = new_owner(role)
@@ -32,9 +41,8 @@ class Sqlite(Database):
         # SQLite's busy timeout does not cover the switch to WAL, so processes take turns here.
         with self._translated(), FileLock(path.with_suffix(".lock"), timeout=30):
             if not path.exists():
-                files.write_atomic(
-                    path, b"", replace=False
-                )  # Private, and SQLite's side files copy its mode.
+                # We make the file so that it is private. SQLite's side files copy its mode.
+                files.write_atomic(path, b"", replace=False)
             self._connection().execute("PRAGMA journal_mode = WAL")
             self._pipes = Pipes(path.parent / "live", self.owner)
 
@@ -59,32 +67,38 @@ class Sqlite(Database):
         try:
             yield
         except (sqlite3.Error, OSError) as error:
-            damaged = type(error) is sqlite3.DatabaseError  # Its subclasses are the passing faults.
-            cure = (
-                "restore a backup, or move it away" if damaged else "check disk space, permissions and locks"
-            )
+            cure = "check disk space, permissions and locks"
+            if type(error) is sqlite3.DatabaseError:  # Damage. Its subclasses are the passing faults.
+                cure = "restore a backup, or move it away"
             raise StoreError(f"{self.path}: {error}", cure=cure) from error
 
     @contextmanager
-    def writing(self) -> Iterator[Tx]:
+    def _transaction(self, begin: str) -> Iterator[Tx]:
         with self._translated():
             connection = self._connection()
-            connection.execute("BEGIN IMMEDIATE")
+            connection.execute(begin)
             try:
-                tx = Tx(connection.execute, self)
-                yield tx
+                yield Tx(connection.execute, self, time.time())
                 connection.execute("COMMIT")
             finally:
                 if connection.in_transaction:
                     connection.rollback()
+
+    @contextmanager
+    def writing(self) -> Iterator[Tx]:
+        with self._transaction("BEGIN IMMEDIATE") as tx:
+            yield tx
         if tx.topics:
             with suppress(OSError):  # It has committed. The others also look every second.
                 self._pipes.visit(ring=True)
 
-    @contextmanager
-    def reading(self) -> Iterator[Tx]:
-        with self._translated():
-            yield Tx(self._connection().execute, self)
+    def reading(self) -> AbstractContextManager[Tx]:
+        return self._transaction("BEGIN")
+
+    def insert(self, tx: Tx, sql: str, values: dict[str, Any]) -> int:
+        seq = self._connection().execute(sql, values).lastrowid
+        assert seq is not None
+        return seq
 
     @contextmanager
     def snapshot(self) -> Iterator[Callable[[str], Iterable[Row]]]:

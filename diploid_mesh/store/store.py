@@ -1,9 +1,16 @@
-"""Runs transactions for an event loop, many to one fsync, and wakes those who wait for them."""
+"""Runs transactions for an event loop, and wakes those who wait for them.
+
+A database call blocks, so none is made on the loop. Reads go to a small pool of threads. Writes queue for one
+thread, which runs all that are waiting in a single transaction: a busy peer then pays for one fsync where it
+would have paid for hundreds. If one of them raises, the others are run again without it, so a write must
+leave every effect outside the database to `tx.then`.
+"""
 
 import asyncio
 import logging
 import queue
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -45,6 +52,8 @@ class Store:
         self._watches: dict[Watch, tuple[str, ...]] = {}
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._closed = False
+        #: When the database last refused a write, on the monotonic clock.
+        self.refused_at = float("-inf")
         self._readers = ThreadPoolExecutor(2, "mesh-read")
         self._writer = threading.Thread(target=self._write_batches, name="mesh-write", daemon=True)
         self._writer.start()
@@ -58,12 +67,13 @@ class Store:
         return await done
 
     async def read(self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        def run() -> T:
-            with self.database.reading() as tx:
-                return query(tx, *args, **kwargs)
+        """`query` sees one moment. It may be run twice, so it must change nothing, even in memory."""
+
+        def run(tx: Tx) -> T:
+            return query(tx, *args, **kwargs)
 
         self._require_open()
-        return await self._loop.run_in_executor(self._readers, run)
+        return await self._loop.run_in_executor(self._readers, self.database.read, run)
 
     async def roles(self) -> set[str]:
         """The roles of the living processes that have this store open."""
@@ -91,14 +101,16 @@ class Store:
             raise StoreError("this peer has stopped", cure="start it first")
 
     def _write_batches(self) -> None:
-        while job := self._jobs.get():
-            batch = [job]
-            while len(batch) < _MAX_BATCH and not self._jobs.empty():
-                if (job := self._jobs.get()) is None:
-                    self._jobs.put(None)
-                    break
-                batch.append(job)
-            self._commit(batch)
+        """Until `close` queues None, which is the last thing that is ever queued."""
+        while True:
+            waiting = [self._jobs.get()]
+            while len(waiting) < _MAX_BATCH and not self._jobs.empty():
+                waiting.append(self._jobs.get())
+            batch = [job for job in waiting if job is not None]
+            if batch:
+                self._commit(batch)
+            if None in waiting:
+                return
 
     def _commit(self, batch: list[_Job]) -> None:
         in_a_job = False
@@ -121,6 +133,8 @@ class Store:
             self._loop.call_soon_threadsafe(self._succeed, batch, results, tx)
 
     def _fail(self, batch: list[_Job], error: Exception) -> None:
+        if isinstance(error, StoreError):
+            self.refused_at = time.monotonic()
         for _, done in batch:
             if not done.cancelled():
                 done.set_exception(error)

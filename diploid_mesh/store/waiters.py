@@ -37,5 +37,6 @@ def abandoned(tx: Tx) -> list[int]:
 
 def remove(tx: Tx, question: int) -> Message | None:
     """End the wait, and return the answer that was reserved for it."""
-    seq = tx.value("DELETE FROM waiters WHERE question = :seq RETURNING answer", seq=question)
+    seq = tx.value("SELECT answer FROM waiters WHERE question = :seq", seq=question)
+    tx.run("DELETE FROM waiters WHERE question = :seq", seq=question)
     return messages.first(tx, "seq = :seq AND status = 'reserved'", seq=seq) if seq else None

@@ -1,7 +1,9 @@
 """Group commit, migrations, retention and file modes."""
 
 import asyncio
+import itertools
 import os
+import sqlite3
 import stat
 import threading
 import time
@@ -136,3 +138,31 @@ async def test_sqlite_names_a_damaged_file_and_leaves_it_alone(nodes, tmp_path):
     with pytest.raises(StoreError, match=r"store\.db: file is not a database"):
         await nodes.open("lin", state_path=tmp_path)
     assert path.read_bytes() == b"not a database" * 100
+
+
+async def test_a_read_sees_one_moment_whatever_is_written_meanwhile(nodes):
+    lin = await nodes.open("lin", "client")
+    loop, values = asyncio.get_running_loop(), itertools.count()
+
+    def twice(tx):
+        before = keyvalue.get(tx, "session", "a")
+        write = lin.store.write(keyvalue.put, "session", "a", str(next(values)))
+        asyncio.run_coroutine_threadsafe(write, loop).result()
+        return before, keyvalue.get(tx, "session", "a")
+
+    before, after = await lin.store.read(twice)
+    assert before == after != await lin.store.read(keyvalue.get, "session", "a")
+
+
+async def test_replicas_go_by_the_databases_clock(nodes, postgres, monkeypatch):
+    real = time.time
+    monkeypatch.setattr(time, "time", lambda: real() + 86_400)
+    lin = await nodes.open("lin", "client", store_url=postgres.new_database())
+    for run in (lin.store.write, lin.store.read):
+        assert await run(lambda tx: tx.now) == pytest.approx(real(), abs=600)
+
+
+async def test_sqlite_that_is_too_old_is_refused_with_the_cure(nodes, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 7, 17))
+    with pytest.raises(ConfigError, match=r"needs 3\.24 or later; use a Python with a newer SQLite"):
+        await nodes.open("lin")
