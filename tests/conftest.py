@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from diploid_mesh.mail import outages
 from tests.support.nodes import Nodes
 from tests.support.postgres import Postgres
 from tests.support.processes import Fleet
@@ -32,6 +33,12 @@ def home(tmp_path, monkeypatch):
         if name.startswith(("MESH_", "HARNESS_", "SIGMA_", "TELEGRAM_", "OPENAI_")):
             monkeypatch.delenv(name)
     return folder
+
+
+@pytest.fixture(autouse=True)
+def no_long_last_rest(monkeypatch):
+    """Peers in this process fail a bad message quickly. Those in processes of their own take the real time."""
+    monkeypatch.setattr(outages, "LAST_REST", 0.0)
 
 
 @pytest.fixture

@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 # A witness that succeeds has jumped the queue, so one that has failed is not called again sooner than this.
 _WITNESS_REST = 60.0
 _FIRST_REST = 1.0
+#: Before the last attempt of a message that has no witness, so that a short outage costs it nothing.
+LAST_REST = 15.0
 _ALIKE_TO_COMPARE = 20
 # Times, request ids and the like, which differ between two reports of one fault.
 _VARYING = re.compile(r"\w*\d\w*")
@@ -122,8 +124,10 @@ class Outages:
     def _try_again(self, tx: Tx, message: Message) -> None:
         text = f"the turn for {message.id} from {message.peer} will run again: {message.error}"
         tx.then(lambda: log.warning("%s", text, extra=message.logged))
-        # Steeper than the outbox's, so that few attempts still span a short fault.
         rest = backoff.delay(4 * lanes.failing_for(tx, message), first=_FIRST_REST, chance=random.random())
+        is_last = message.failures + 1 == self._max_attempts
+        if is_last and failed_turns.fault_of(tx, message) == "unknown" and not self._witness(tx, message):
+            rest = max(rest, LAST_REST)
         lanes.release(tx, message, rest=rest)
 
     def _is_spent(self, message: Message) -> bool:

@@ -22,10 +22,12 @@ def test_four_requests_to_an_agent_that_is_down_for_15_seconds_are_answered_in_o
     down_until = time.monotonic() + 15
     for number in "1234":
         ada.quickly("send", "lin", number)
+        time.sleep(3.5)  # The first is alone for longer than its first two attempts take.
 
-    until(lambda: "Please log in" in lin.quickly("status").stdout)
-    assert "Paused: the agent has been down" in lin.quickly("log").stdout
-    assert "Please log in" in lin.quickly("doctor", status=1).stdout
+    if status == 75:
+        until(lambda: "Please log in" in lin.quickly("status").stdout)
+        assert "Paused: the agent has been down" in lin.quickly("log").stdout
+        assert "Please log in" in lin.quickly("doctor", status=1).stdout
     time.sleep(max(0, down_until - time.monotonic()))
     up.touch()
     until(lambda: len(ada.log(direction="in")) == 4)
