@@ -1,19 +1,27 @@
 """The host that the settings name."""
 
+import asyncio
 import importlib.util
 
 from diploid_mesh.errors import ConfigError
+from diploid_mesh.hosts import children
+from diploid_mesh.hosts.boot import Boot
 from diploid_mesh.hosts.command import CommandHost
 from diploid_mesh.mail.dispatcher import Host
 from diploid_mesh.node import Node
 
 
-def configured_host(node: Node) -> Host | None:
+async def configured_host(node: Node) -> Host | None:
     settings = node.settings
-    if settings.acp:
-        if importlib.util.find_spec("acp") is None:
-            raise ConfigError("--acp: the SDK is missing", cure="install diploid-mesh with its `acp` extra")
-        from diploid_mesh.hosts.acp.host import AcpHost
+    command = settings.acp or settings.exec
+    if not command:
+        return None
+    variables = await asyncio.to_thread(children.share_settings, node)
+    boot = Boot(settings.team, node.name, node.store)
+    if not settings.acp:
+        return CommandHost(command, variables, boot)
+    if importlib.util.find_spec("acp") is None:
+        raise ConfigError("--acp: the SDK is missing", cure="install diploid-mesh with its `acp` extra")
+    from diploid_mesh.hosts.acp.host import AcpHost
 
-        return AcpHost(node, settings.acp)
-    return CommandHost(node, settings.exec) if settings.exec else None
+    return AcpHost(node, command, variables, boot)
