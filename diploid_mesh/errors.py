@@ -51,6 +51,12 @@ class StoreError(MeshError):
     code = "store"
 
 
+class StoreNotUpError(StoreError):
+    """No database server takes connections at that address, perhaps not yet."""
+
+    code = "store-not-up"
+
+
 class RegistryError(MeshError):
     """The registry is unreachable or said no."""
 

@@ -22,13 +22,13 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from diploid_mesh import access, files
-from diploid_mesh.actions import membership, pairing, rotation
+from diploid_mesh.actions import membership, pairing, rotation, stuck
 from diploid_mesh.dialer import Dialer
 from diploid_mesh.directory import own as own_identity
 from diploid_mesh.directory.own import Own
 from diploid_mesh.directory.trust import Directory
 from diploid_mesh.directory.vault import Vault
-from diploid_mesh.errors import ConfigError, MeshError
+from diploid_mesh.errors import ConfigError, MeshError, StoreNotUpError
 from diploid_mesh.links.http.link import HttpLink
 from diploid_mesh.links.http.receiver import Receiver
 from diploid_mesh.mail import lifecycle, retention, taking, threads
@@ -41,6 +41,7 @@ from diploid_mesh.mirror import telegram
 from diploid_mesh.node import Node, Role, state_path
 from diploid_mesh.settings import Settings
 from diploid_mesh.store import lanes, opening, waiters
+from diploid_mesh.store.database import Database
 from diploid_mesh.store.store import Store
 from diploid_mesh.supervisor import Supervisor
 
@@ -54,6 +55,7 @@ MountedAt = Callable[[Node], str | None]
 _FLUSH_SECONDS = 2.0
 _HANDOVER_SECONDS = 15.0
 _STANDBY_LOOKS_EVERY = 0.3
+_DATABASE_TRIED_EVERY = 1.0
 
 
 @asynccontextmanager
@@ -64,6 +66,7 @@ async def open_peer(
     create: bool = False,
     make_host: MakeHost | None = None,
     mounted_at: MountedAt | None = None,
+    wait_for_database: bool = False,
 ) -> AsyncIterator[Node]:
     """A whole peer, running until the block ends. With `create`, a missing key is made."""
     if role == "server" and not mounted_at:
@@ -71,7 +74,8 @@ async def open_peer(
 
         settings = discovery.prepared(settings)
     async with AsyncExitStack() as stack:
-        node = await stack.enter_async_context(open_node(settings, role, create=create))
+        core = open_node(settings, role, create=create, wait_for_database=wait_for_database)
+        node = await stack.enter_async_context(core)
         node = await _with_plug_ins(node)
         if role == "standby":
             await stack.enter_async_context(_standing_by(node))
@@ -84,7 +88,12 @@ async def open_peer(
 
 @asynccontextmanager
 async def open_node(
-    settings: Settings, role: Role = "client", *, create: bool = False, dialer: Dialer | None = None
+    settings: Settings,
+    role: Role = "client",
+    *,
+    create: bool = False,
+    wait_for_database: bool = False,
+    dialer: Dialer | None = None,
 ) -> AsyncIterator[Node]:
     """The core of a peer: its store, couriers and chores, with no plug-in, port or host."""
     if role != "client" and not settings.enabled:
@@ -97,7 +106,7 @@ async def open_node(
         is_sole_server = role == "server" and not settings.store_url
         if is_sole_server:
             stack.callback(_lock_for_serving(folder, own.name).release)
-        database = await asyncio.to_thread(opening.open_database, settings.store_url, folder, own.name, role)
+        database = await _open_database(settings.store_url, folder, own.name, role, wait=wait_for_database)
         node = _build(settings, role, own, Store(database), dialer or Dialer())
         stack.push_async_callback(_stop, node)
         if is_sole_server:
@@ -113,7 +122,7 @@ async def listening(node: Node) -> AsyncIterator[str]:
     from diploid_mesh.links.http import listener, monitoring
 
     token = await asyncio.to_thread(access.token, node.settings, node.state_path)
-    watched = monitoring.router(node.store, node.receiver.answers, token)
+    watched = monitoring.router(node.store, node.tasks, node.receiver.answers, token)
     async with listener.listening(node.own, node.settings, node.receiver.receive, watched) as url:
         yield url
 
@@ -121,6 +130,7 @@ async def listening(node: Node) -> AsyncIterator[str]:
 @asynccontextmanager
 async def hosting(node: Node, host: Host) -> AsyncIterator[None]:
     """Run turns. On leaving, those under way get `drain_timeout` to finish."""
+    await node.store.write(stuck.note_turn_timeout, node.settings.turn_timeout)
     dispatcher = Dispatcher(node.name, node.settings, node.store, node.outbound, host)
     task = node.tasks.keep("dispatcher", dispatcher.run)
     try:
@@ -134,6 +144,21 @@ async def hosting(node: Node, host: Host) -> AsyncIterator[None]:
 
 
 # The core
+
+
+async def _open_database(url: str | None, folder: Path, name: str, role: Role, *, wait: bool) -> Database:
+    """With `wait`, outlast a server that is not up yet, as when both start at a machine's boot."""
+    logged = None
+    while True:
+        try:
+            return await asyncio.to_thread(opening.open_database, url, folder, name, role)
+        except StoreNotUpError as error:
+            if not wait:
+                raise
+            if str(error) != logged:
+                log.warning("waiting for the database: %s", error)
+            logged = str(error)
+        await asyncio.sleep(_DATABASE_TRIED_EVERY)
 
 
 def _build(settings: Settings, role: Role, own: Own, store: Store, dialer: Dialer) -> Node:

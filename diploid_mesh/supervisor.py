@@ -27,6 +27,8 @@ Work = Callable[[], Awaitable[object]]
 _RESTART_SECONDS = 1.0
 #: A task that has lived this long since its last death has recovered.
 _STEADY_SECONDS = 30.0
+#: How long health checks speak of a death.
+_RECENT_SECONDS = 600.0
 
 
 class Death(NamedTuple):
@@ -41,6 +43,10 @@ class Death(NamedTuple):
 
     def is_within(self, seconds: float) -> bool:
         return abs(time.time() - self.at) < seconds
+
+    @property
+    def is_recent(self) -> bool:
+        return self.is_within(_RECENT_SECONDS)
 
     @property
     def keeps_dying(self) -> bool:

@@ -2,7 +2,7 @@
 
 import asyncio
 import importlib.util
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
@@ -25,17 +25,19 @@ _NOTICEABLE_SKEW = 30.0
 
 async def examine(values: Settings, config: Path | None) -> AsyncIterator[Check]:
     vault = Vault(values.vault_path)
-    if config and "harness" in (document := files.read_yaml(config)):
-        yield await overview.check("harness", partial(_harness, config, document["harness"]))
+    if config:
+        document = await asyncio.to_thread(files.read_yaml, config)
+        if "harness" in document:
+            yield await _check_on_a_thread("harness", partial(_harness, config, document["harness"]))
     usable: list[Identity] = []
-    for name in vault.names():
-        check = await overview.check(f"identity {name}", partial(_identity, vault, name))
-        if check.ok and (identity := vault.get(name)):
-            usable.append(identity)
+    for name in await asyncio.to_thread(vault.names):
+        check = await _check_on_a_thread(f"identity {name}", partial(_identity, vault, name))
+        if check.ok:
+            usable.extend(filter(None, [vault.get(name)]))
         yield check
     async with AsyncExitStack() as stack:
         try:
-            own.load(values, vault, create=False)
+            await asyncio.to_thread(own.load, values, vault, create=False)
         except MeshError as error:
             yield overview.failed("key", error)
             return
@@ -46,7 +48,7 @@ async def examine(values: Settings, config: Path | None) -> AsyncIterator[Check]
             return
         for check in await overview.health(node):
             yield check
-        yield await overview.check("permissions", partial(_permissions, node))
+        yield await _check_on_a_thread("permissions", partial(_permissions, node))
         if await guarding.has_finding(node):
             yield await overview.check("agent asks", partial(guarding.finding, node))
         yield await overview.check("own url", partial(_own_url, node))
@@ -60,13 +62,17 @@ async def examine(values: Settings, config: Path | None) -> AsyncIterator[Check]
             yield await task
 
 
-async def _identity(vault: Vault, name: str) -> str:
+async def _check_on_a_thread(name: str, reads_the_disk: Callable[[], str]) -> Check:
+    return await overview.check(name, partial(asyncio.to_thread, reads_the_disk))
+
+
+def _identity(vault: Vault, name: str) -> str:
     identity = vault.get(name)
     assert identity
     return f"{signing.fingerprint(identity.key)} in {identity.path}"
 
 
-async def _permissions(node: Node) -> str:
+def _permissions(node: Node) -> str:
     if node.state_path.stat().st_mode & 0o077:
         raise ConfigError(
             f"{node.state_path}: others can read the messages in it", cure="run chmod 700 on it"
@@ -107,7 +113,7 @@ async def _peer(node: Node, peer: Identity) -> str:
     return f"reachable, {key}, {clock}" + ("" if found.takes_frames else " (another implementation)")
 
 
-async def _harness(path: Path, document: object) -> str:
+def _harness(path: Path, document: object) -> str:
     harness = files.section(document, f"{path}: harness")
     mesh = files.section(harness.get("mesh"), f"{path}: harness.mesh")
     given = settings.combine([settings.Layer(str(path), mesh, lenient=True)])

@@ -6,6 +6,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
+from diploid_mesh import supervisor
+from diploid_mesh.actions import stuck
 from diploid_mesh.directory import own
 from diploid_mesh.directory.identity import Identity
 from diploid_mesh.directory.vault import Vault
@@ -68,18 +70,24 @@ class Status:
 
 async def status(node: Node) -> Status:
     totals = (await node.store.read(stored_peers.all_totals)).values()
-    return Status(
+    names = await asyncio.to_thread(node.own.vault.names)
+    found = Status(
         node.name,
         node.own.url,
         signing.fingerprint(node.own.key.public_key()),
-        peers=len(set(node.own.vault.names()) - {node.name}),
+        peers=len(set(names) - {node.name}),
         backlog=sum(total.backlog for total in totals),
         queued=sum(total.queued for total in totals),
         held=sum(total.held for total in totals),
-        memories=await node.memory.counts() if node.memory else None,
-        context=await node.memory.summary() if node.memory else None,
-        coherence=await node.memory.coherence() if node.memory else None,
         paused=await paused(node),
+    )
+    if node.memory is None:
+        return found
+    return replace(
+        found,
+        memories=await node.memory.counts(),
+        context=await node.memory.summary(),
+        coherence=await node.memory.coherence(),
     )
 
 
@@ -87,17 +95,21 @@ async def paused(node: Node) -> str | None:
     pause = await node.store.read(failed_turns.pause)
     if pause is None:
         return None
-    since = time.strftime("%m-%d %H:%M:%S", time.localtime(pause.since))
-    return f"the agent has been down since {since}: {pause.cause}"
+    return f"the agent has been down since {_local_time(pause.since)}: {pause.cause}"
+
+
+def _local_time(moment: float) -> str:
+    return time.strftime("%m-%d %H:%M:%S", time.localtime(moment))
 
 
 async def peers(node: Node) -> list[Peer]:
     totals = await node.store.read(stored_peers.all_totals)
     found = {peer.name: peer for peer in await asyncio.to_thread(in_vault, node.own.vault, totals)}
     found.pop(node.name, None)
-    for name, (coupling, drift) in (await node.memory.couplings() if node.memory else {}).items():
-        if name in found:
-            found[name] = replace(found[name], coupling=coupling, drift=drift)
+    if node.memory:
+        for name, (coupling, drift) in (await node.memory.couplings()).items():
+            if name in found:
+                found[name] = replace(found[name], coupling=coupling, drift=drift)
     return list(found.values())
 
 
@@ -129,11 +141,13 @@ def _peer(identity: Identity, totals: Totals) -> Peer:
 
 
 async def health(node: Node) -> list[Check]:
-    probes = {
-        "key": _key,
+    probes: dict[str, Callable[[Node], Awaitable[str]]] = {
+        "key": partial(asyncio.to_thread, _key),
         "store": _store,
         "receiving": _receiving,
         "agent": _agent,
+        "tasks": _tasks,
+        "lanes": _lanes,
         "backlog": _backlog,
         "registry": _registry,
     }
@@ -152,7 +166,7 @@ def failed(name: str, error: MeshError) -> Check:
     return Check(name, False, error.cause, error.cure or "correct this and check again")
 
 
-async def _key(node: Node) -> str:
+def _key(node: Node) -> str:
     on_disk = own.load(
         node.settings.model_copy(update={"agent_name": node.name}), node.own.vault, create=False
     )
@@ -162,7 +176,7 @@ async def _key(node: Node) -> str:
 
 
 async def _store(node: Node) -> str:
-    await node.store.write(lambda tx: keyvalue.put(tx, "health", "checked_at", str(tx.now)))
+    await node.store.write(keyvalue.prove_writable)
     return f"{node.store.database.label} is writable"
 
 
@@ -179,6 +193,27 @@ async def _agent(node: Node) -> str:
     if pause:
         raise MeshError(f"paused, {pause}", cure="mend the agent, and its mail goes on by itself")
     return "not paused"
+
+
+async def _tasks(node: Node) -> str:
+    told = []
+    for death in await node.store.read(supervisor.recorded_deaths):
+        if death.keeps_dying:
+            told.append(f"the {death.task} keeps dying ({death.cause})")
+        elif death.is_recent:
+            told.append(f"the {death.task} died at {_local_time(death.at)} and was restarted ({death.cause})")
+    if told:
+        raise MeshError(", ".join(told), cure="the running peer's log has the traceback; please report it")
+    return "none has died lately"
+
+
+async def _lanes(node: Node) -> str:
+    found = await node.store.read(stuck.lanes_that_are_stuck)
+    if len(found) > 1:
+        raise MeshError(f"{found[0].cause}, and {len(found) - 1} more are stuck", cure=found[0].cure)
+    if found:
+        raise found[0]
+    return "none is stuck"
 
 
 async def _backlog(node: Node) -> str:

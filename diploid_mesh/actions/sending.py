@@ -1,5 +1,6 @@
 """Sending, with a truthful report."""
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, TypeVar
@@ -64,7 +65,8 @@ async def require_peer(node: Node, name: str) -> None:
             f"unknown peer {name}: it is not in the vault, and {error.cause}", cure=error.cure
         ) from error
     if peer is None:
-        others = [known for known in node.own.vault.names() if known != node.name]
+        names = await asyncio.to_thread(node.own.vault.names)
+        others = [known for known in names if known != node.name]
         hint = f"known peers: {', '.join(others[:20])}" if others else "add one with `diploid-mesh peers add`"
         raise SendRefusedError(f"unknown peer {name}", cure=hint)
     if peer.url is None:

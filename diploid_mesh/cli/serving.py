@@ -5,6 +5,7 @@ import logging
 import math
 import os
 import signal
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -32,11 +33,25 @@ def stop_on_signal() -> asyncio.Event:
     """The first SIGTERM or Ctrl-C sets the event; a second cancels the calling task."""
     stop, task = asyncio.Event(), asyncio.current_task()
     assert task
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(
-            number, lambda: task.cancel() if stop.is_set() else stop.set()
-        )
+
+    def stop_or_cancel() -> None:
+        if stop.is_set():
+            task.cancel()
+        stop.set()
+
+    _on_signal(stop_or_cancel)
     return stop
+
+
+def _cancel_on_signal() -> None:
+    task = asyncio.current_task()
+    assert task
+    _on_signal(task.cancel)
+
+
+def _on_signal(act: Callable[[], object]) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, act)
 
 
 @click.command()
@@ -58,9 +73,11 @@ def stop_on_signal() -> asyncio.Event:
 )
 async def serve(settings: Settings) -> None:
     """Run a peer. The first start creates its key, identity and store."""
-    stop = stop_on_signal()
+    peer = open_peer(settings, "server", create=True, make_host=configured_host, wait_for_database=True)
+    _cancel_on_signal()  # Until it has started there is nothing to finish.
     with suppress(asyncio.CancelledError):
-        async with open_peer(settings, "server", create=True, make_host=configured_host) as node:
+        async with peer as node:
+            stop = stop_on_signal()
             if settings.exec or settings.acp:
                 log.info("%s is listening at %s", node.name, node.own.url)
             else:
@@ -102,6 +119,11 @@ async def mcp(
     """Be a whole peer for an MCP client, over stdio. It listens while no `serve` runs for the identity."""
     if window and http_port is not None:
         raise click.UsageError("--window is for a server that its agent starts; leave out --http")
+    if window and ancestry.is_unattended():
+        from diploid_mesh.mcp import server
+
+        # The agent works for a peer and found the person's set-up. Codex stops if that server fails.
+        return await server.without_tools().run_stdio_async()
     stop = stop_on_signal()
     async with open_peer(settings, "standby", create=True) as node:
         from diploid_mesh.mcp import server, transports

@@ -1,5 +1,6 @@
 """Puts the console together, and serves it on loopback."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -25,11 +26,11 @@ _LOOPBACK = "127.0.0.1"
 @asynccontextmanager
 async def running(node: Node, port: int = 0) -> AsyncIterator[str]:
     """Yields the link to open. The token is in its fragment, which a browser sends to no one."""
-    token = access.token(node.settings, node.state_path)
+    token = await asyncio.to_thread(access.token, node.settings, node.state_path)
     changes = Changes(node.store)
     with server.bind(_LOOPBACK, port) as listener:
         async with server.serving(guarded(_app(node, changes), token), listener):
-            counting = node.tasks.spawn(changes.run())
+            counting = node.tasks.keep("watch for the console", changes.run)
             try:
                 yield f"http://{_LOOPBACK}:{listener.getsockname()[1]}/#token={quote(token, safe='')}"
             finally:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from diploid_mesh.errors import TurnFailedError
 from diploid_mesh.hosts.boot import Boot
+from diploid_mesh.hosts.threads import on_its_own_thread
 from diploid_mesh.mail.dispatcher import Host
 from diploid_mesh.protocol.envelope import Action, Reply
 from diploid_mesh.store import messages
@@ -55,24 +56,26 @@ class FunctionHost(Host):
             boot=await self._boot.if_first_turn(message),
         )
         handler = self._handler()
-        result: Awaitable[str | None] | str | None
         if inspect.iscoroutinefunction(handler):
-            result = handler(given)
+            answer: object = handler(given)
         else:
-            result = await self._on_a_thread(handler, given)
-        answer = await result if inspect.isawaitable(result) else result
-        if message.reply == "yes" and not isinstance(answer, str | None):
+            answer = await _call_on_a_thread(handler, given)
+        if inspect.isawaitable(answer):
+            answer = await answer
+        if isinstance(answer, str):
+            return answer
+        if message.reply == "yes" and answer is not None:
             raise TurnFailedError(
                 f"the handler returned {type(answer).__name__}", cure="it must return text or None"
             )
-        return answer
+        return None
 
-    async def _on_a_thread(self, handler: Handler, message: Message) -> Awaitable[str | None] | str | None:
-        call = asyncio.ensure_future(asyncio.to_thread(handler, message))
-        try:
-            return await asyncio.shield(call)
-        except asyncio.CancelledError:
-            await asyncio.wait(
-                [call]
-            )  # A thread cannot be stopped, and its chat's next turn must not overlap it.
-            raise
+
+async def _call_on_a_thread(handler: Handler, message: Message) -> object:
+    call = on_its_own_thread(lambda: handler(message))
+    try:
+        return await asyncio.shield(call)
+    except asyncio.CancelledError:
+        # A thread cannot be stopped, and its chat's next turn must not overlap it.
+        await asyncio.wait([call])
+        raise

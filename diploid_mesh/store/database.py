@@ -136,6 +136,10 @@ class Database(ABC):
         `disowned` when our claims are no longer ours."""
 
     @abstractmethod
+    def stop_listening(self) -> None:
+        """On the loop that `listen` ran on, and before `close`."""
+
+    @abstractmethod
     def snapshot(self) -> AbstractContextManager[Callable[[str], Iterable[Row]]]:
         """Yields a function from a table to its rows, all as of one moment."""
 

@@ -44,6 +44,10 @@ def put(tx: Tx, topic: Topic, name: str, value: str = "") -> None:
     tx.announce(f"fact:{topic}")
 
 
+def prove_writable(tx: Tx) -> None:
+    put(tx, "health", "checked_at", str(tx.now))
+
+
 def drop(tx: Tx, topic: Topic, name: str) -> bool:
     tx.announce(f"fact:{topic}")
     return tx.run("DELETE FROM facts WHERE topic = :topic AND name = :name", topic=topic, name=name) > 0

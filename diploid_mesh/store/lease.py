@@ -60,11 +60,13 @@ class Lease:
 
         check()
 
-    def end(self) -> None:
-        self._ended.set()
+    def stop_watching(self) -> None:
         self._changed = self._disowned = lambda: None
         if self._timer:
             self._timer.cancel()
+
+    def end(self) -> None:
+        self._ended.set()
         with suppress(psycopg.Error), self._connect() as connection:
             connection.execute("DELETE FROM leases WHERE owner = %s OR until < now()", [self.owner])
             connection.execute(f"NOTIFY {self._channel}")

@@ -102,7 +102,7 @@ class Postgres(Database):
         return connection
 
     def _connect_first(self) -> Connection:
-        """Tells a server that is not up from one that refuses us. libpq's errors do not, but its ping does."""
+        """Only libpq's ping tells a server that is not up from one that refuses us."""
         try:
             return self._connect()
         except psycopg.OperationalError as error:
@@ -213,6 +213,9 @@ class Postgres(Database):
 
     def listen(self, changed: Callable[[], None], disowned: Callable[[], None]) -> None:
         self._lease.watch(changed, disowned)
+
+    def stop_listening(self) -> None:
+        self._lease.stop_watching()
 
     def close(self) -> None:
         self._lease.end()

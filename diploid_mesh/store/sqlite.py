@@ -121,9 +121,11 @@ class Sqlite(Database):
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(self._pipes.fd, rung)
 
-    def close(self) -> None:
+    def stop_listening(self) -> None:
         if self._loop:
             self._loop.remove_reader(self._pipes.fd)
+
+    def close(self) -> None:
         self._pipes.close()
         for connection in self._connections:
             connection.close()

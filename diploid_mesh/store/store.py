@@ -94,7 +94,8 @@ class Store:
         self._jobs.put(None)
         await asyncio.to_thread(self._writer.join)
         await asyncio.to_thread(self._readers.shutdown)
-        self.database.close()
+        self.database.stop_listening()
+        await asyncio.to_thread(self.database.close)
 
     def _require_open(self) -> None:
         if self._closed:

@@ -70,5 +70,12 @@ def running(tx: Tx) -> list[Turn]:
     return [turn for _, token, owner in rows if owner in living and (turn := get(tx, token))]
 
 
+def chats_running_since(tx: Tx, moment: float) -> list[str]:
+    """The chats in which a living process began a message's turn before `moment`, and has not ended it."""
+    living = tx.living()
+    rows = tx.all("SELECT chat_id, owner, started_at, message_seq FROM turns WHERE owner > ''")
+    return [chat for chat, owner, started_at, seq in rows if seq and owner in living and started_at < moment]
+
+
 def forget_before(tx: Tx, cutoff: float) -> None:
     tx.run("DELETE FROM turns WHERE started_at < :cutoff", cutoff=cutoff)

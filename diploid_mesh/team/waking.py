@@ -25,7 +25,9 @@ async def wake_team(settings: Settings, task: str, team_name: str, turn: str = "
     names: list[str] = [found["agent"] for found in result["wake"]]
     sent, sender = [], settings.team.agent or "lead"
     async with AsyncExitStack() as stack:
-        if settings.agent_name or own.local_names(settings, Vault(settings.vault_path)):
+        if settings.agent_name or await asyncio.to_thread(
+            own.local_names, settings, Vault(settings.vault_path)
+        ):
             node = await stack.enter_async_context(open_node(settings))
             sender = settings.team.agent or node.name
             names = [name for name in names if name.lower() not in (node.name, sender.lower())]

@@ -1,4 +1,5 @@
 import shlex
+import tempfile
 
 import pytest
 
@@ -61,6 +62,31 @@ async def test_a_failed_turn_says_why_here_and_tells_the_sender(turn, stub, comm
     message = await turn(command, turn_timeout=1 if "sleep" in command else 60)
     assert (message.status, message.error[: len(cause)]) == ("failed", cause)
     assert [request.headers["x-mesh-dsn"] for request in stub.seen] == ["1"]
+
+
+async def test_a_full_temporary_disk_neither_fails_a_turn_nor_loses_its_answer(
+    turn, stub, tmp_path, monkeypatch
+):
+    # We can make no temporary file, and the program can add nothing to any file and does not notice.
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "unusable"))
+    command = shlex.join(["sh", "-c", "trap '' XFSZ; ulimit -f 0; cat; true"])
+    body = "x" * 500_000
+    assert (await turn(command, body)).status == "done"
+    assert [request.text for request in stub.seen] == [body]
+
+
+async def test_a_daemon_that_holds_the_outputs_neither_delays_the_answer_nor_dies(
+    nodes, vault, stub, tmp_path
+):
+    go, wrote = tmp_path / "go", tmp_path / "wrote"
+    daemon = f"for _ in $(seq 600); do [ -e {go} ] && break; sleep 0.1; done; seq 100000 && touch {wrote}"
+    lin = await nodes.open("lin", exec=shlex.join(["sh", "-c", f"({daemon}) & echo pong"]))
+    async with runtime.hosting(lin, await configured_host(lin)):
+        await Outsider("ada").enrol(vault, stub.url).tell(lin, "x" * 500_000, reply="yes")
+        await eventually(lambda: stub.seen)
+        go.touch()
+        await eventually(wrote.exists)
+    assert [request.text for request in stub.seen] == ["pong"]
 
 
 async def test_send_inside_a_turn_follows_the_turns_rules(turn, stub):

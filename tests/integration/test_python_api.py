@@ -1,6 +1,9 @@
+import asyncio
 import re
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
@@ -44,6 +47,49 @@ async def test_the_manuals_router_mounts_in_another_app(home):
         assert (await client.post("/mesh/receive", content=body, headers=headers)).status_code == 503
         async with app.router.lifespan_context(app):
             assert (await client.post("/mesh/receive", content=body, headers=headers)).status_code == 202
+
+
+async def test_the_exec_setting_names_the_agent_and_excludes_a_handler(vault):
+    async with MeshNode("ada", vault=vault) as ada, MeshNode("lin", vault=vault, exec="tr a-z A-Z") as lin:
+        assert (await ada.ask("lin", "ping", timeout=20)).answer == "PING"
+        with pytest.raises(MeshError, match="has an agent already"):
+            lin.on_message(lambda message: None)
+
+
+@pytest.mark.parametrize("setting", ["exec", "acp"])
+async def test_an_agent_that_cannot_run_is_refused_at_the_start(vault, setting):
+    with pytest.raises(MeshError, match="cannot run"):
+        await MeshNode("lin", vault=vault, **{setting: "no-such-agent"}).start()
+
+
+async def test_twelve_plain_handlers_can_each_wait_for_a_peer(vault):
+    loop = asyncio.get_running_loop()
+    loop.set_default_executor(ThreadPoolExecutor(6))  # What a machine with two cores has.
+    sessions = [f"s{number}" for number in range(12)]
+    all_running = threading.Barrier(12, timeout=20)
+    ada, lin, bob = (
+        MeshNode(
+            name,
+            vault=vault,
+            max_parallel_turns=12,
+            chat_mapping="session",
+            chat_map={name: name for name in sessions},
+        )
+        for name in ("ada", "lin", "bob")
+    )
+    bob.on_message(lambda message: message.body.upper())
+
+    @lin.on_message
+    def ask_bob(message):
+        all_running.wait()
+        return (
+            asyncio.run_coroutine_threadsafe(lin.ask("bob", message.body, timeout=20), loop).result().answer
+        )
+
+    async with ada, lin, bob:
+        asked = [ada.ask("lin", name, session=name, timeout=30) for name in sessions]
+        answers = [result.answer for result in await asyncio.gather(*asked)]
+    assert answers == [name.upper() for name in sessions]
 
 
 async def test_a_late_handler_gets_the_backlog_under_the_turn_rules(vault):

@@ -1,10 +1,8 @@
 """Runs one mesh turn in the harness, and finds out whether it really ran."""
 
 import asyncio
-import threading
 import time
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
 from dataclasses import dataclass
 
 from diploid_agent.models import ChatResult, WakeEvent
@@ -12,6 +10,7 @@ from diploid_agent.runtime.agent_runtime import AgentRuntime
 
 from diploid_mesh.errors import TurnFailedError, TurnPostponedError
 from diploid_mesh.hosts.diploid import configuration
+from diploid_mesh.hosts.threads import on_its_own_thread
 from diploid_mesh.mail import prompt
 from diploid_mesh.mail.dispatcher import Host
 from diploid_mesh.protocol.routing import is_telegram_chat
@@ -58,7 +57,7 @@ class HarnessHost(Host):
         wake = self.wakes[chat_id] = Wake(turn, message)
         try:
             await self._refresh(chat_id)
-            await _on_daemon_thread(lambda: self._wake(wake))
+            await on_its_own_thread(lambda: self._wake(wake))
         except asyncio.CancelledError:
             await asyncio.to_thread(self._runtime.stop, chat_id)
             raise
@@ -127,19 +126,3 @@ def _judge(result: ChatResult, stop_reason: str | None) -> None:
         raise TurnPostponedError(result.notice, _BUDGET_SECONDS)
     else:
         raise TurnFailedError(f"the harness could not run the turn: {result.reply}")
-
-
-def _on_daemon_thread(work: Callable[[], None]) -> Awaitable[None]:
-    """Python joins an executor's threads at exit, and a stuck agent must not keep the harness alive."""
-    done: Future[None] = Future()
-    done.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            work()
-            done.set_result(None)
-        except Exception as error:
-            done.set_exception(error)
-
-    threading.Thread(target=run, name="mesh-turn", daemon=True).start()
-    return asyncio.wrap_future(done)
