@@ -37,7 +37,7 @@ def home(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def no_long_last_rest(monkeypatch):
-    """Peers in this process fail a bad message quickly. Those in processes of their own take the real time."""
+    """Peers in this process fail a bad message quickly. Real processes take the real time."""
     monkeypatch.setattr(outages, "LAST_REST", 0.0)
 
 
