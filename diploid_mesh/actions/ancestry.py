@@ -10,6 +10,18 @@ from diploid_mesh.node import Node
 from diploid_mesh.store import inbox
 from diploid_mesh.store.database import pid_of
 
+#: Set for every program that one of our hosts starts.
+UNATTENDED = "DIPLOID_MESH_UNATTENDED"
+
+
+def is_unattended() -> bool:
+    """Whether this process runs beneath one of our hosts, of any identity."""
+    for process in [psutil.Process(), *psutil.Process().parents()]:
+        with suppress(psutil.Error):
+            if UNATTENDED in process.environ():
+                return True
+    return False
+
 
 async def caller(node: Node, chat_id: str | None = None, *, is_model: bool = False) -> Caller:
     """MCP clients give their servers an almost empty environment, so the processes above ours are asked

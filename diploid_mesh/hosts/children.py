@@ -13,6 +13,7 @@ from typing import Any
 import psutil
 
 from diploid_mesh import settings
+from diploid_mesh.actions import ancestry
 from diploid_mesh.errors import ConfigError
 from diploid_mesh.node import Node
 
@@ -55,6 +56,7 @@ def share_settings(node: Node) -> dict[str, str]:
     path = node.state_path / "settings.json"
     save_settings(node, path)
     return {
+        ancestry.UNATTENDED: "1",
         "MESH_CONFIG": str(path),
         "MESH_AGENT_NAME": node.name,
         "MESH_VAULT_PATH": str(node.settings.vault_path),

@@ -29,7 +29,10 @@ async def _serve(arguments: argparse.Namespace) -> None:
     async with open_peer(values) as node:
         caller = await ancestry.caller(node, arguments.chat_id, is_model=True)
         caller = replace(caller, any_chat=caller.any_chat or in_harness)
-        await server.build(node, caller).run_stdio_async()
+        acp_allow = None
+        if values.acp:
+            acp_allow = values.acp_allow
+        await server.build(node, caller, acp_allow=acp_allow).run_stdio_async()
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """Assembles the mesh's MCP server."""
 
+from collections.abc import Collection
 from typing import Any
 
 from mcp.server import MCPServer
@@ -13,10 +14,24 @@ from diploid_mesh.mcp.channel import Channel
 from diploid_mesh.mcp.toolkit import ToolServer
 from diploid_mesh.node import Node
 
+#: These change the peer itself, so no other peer's text may steer them unless the operator says so.
+_UPKEEP = ("mesh_register", "mesh_publish", "mesh_deregister", "mesh_join", "mesh_sync", "mesh_map_session")
 
-def build(node: Node, caller: Caller, *, push: bool = False, daily: bool = False) -> MCPServer:
+
+def without_tools() -> MCPServer:
+    return MCPServer("diploid-mesh", version=__version__, log_level=None)
+
+
+def build(
+    node: Node,
+    caller: Caller,
+    *,
+    push: bool = False,
+    daily: bool = False,
+    acp_allow: Collection[str] | None = None,
+) -> MCPServer:
     """With `push`, new messages are announced to a client that takes channels. With `daily`, the tools
-    for diagnosis, the registry and chat mapping are left out."""
+    for diagnosis, the registry and chat mapping are left out. `acp_allow` is given for an ACP agent."""
     # A harness gives every message a turn, so its agent need not pay for an inbox tool.
     with_inbox = not caller.any_chat
     instructions = (
@@ -36,6 +51,9 @@ def build(node: Node, caller: Caller, *, push: bool = False, daily: bool = False
         instructions=instructions,
         middleware=middleware,
     )
+    if acp_allow is not None and {"other", "all"}.isdisjoint(acp_allow):
+        for name in _UPKEEP:
+            server.refusals[name] = f"{name} did nothing. Your operator has not given `--acp-allow other`."
     message_tools.add(server, node)
     inbox_tools.add(server, node, with_inbox=with_inbox)
     directory_tools.add(server, node)

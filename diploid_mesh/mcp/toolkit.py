@@ -38,10 +38,14 @@ class ToolServer(MCPServer):
     def __init__(self, name: str, caller: Caller, **options: Any) -> None:
         super().__init__(name, **options)
         self._caller = caller
+        #: Tools that are listed but may not be called, each with the reason.
+        self.refusals: dict[str, str] = {}
 
     async def call_tool(
         self, name: str, arguments: dict[str, Any], context: Context[Any, Any] | None = None
     ) -> CallToolResult | InputRequiredResult:
+        if name in self.refusals:
+            raise ToolError(self.refusals[name])
         caller = self._caller
         if context and context.request_context.request:
             caller = context.request_context.request.scope.get(CALLER, caller)

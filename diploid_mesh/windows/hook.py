@@ -24,6 +24,8 @@ _REPLIES: dict[str, Callable[[str], object]] = {
 #: With this status, Claude Code gives a background hook's stderr to the model.
 _WAKE = 2
 _LOOK_EVERY = 0.1
+#: As in `actions.ancestry`.
+_UNATTENDED = "DIPLOID_MESH_UNATTENDED"
 
 
 def notice_path(folder: Path, agent: str) -> Path:
@@ -59,7 +61,9 @@ def main(kind: str, folder: str) -> int:
     path = notice_path(Path(folder), kind.partition("-")[0])
     if kind in _REPLIES:
         sys.stdin.buffer.read()  # The event, which the agent fails to write if no one reads it.
-        notice = _take(path)
+        notice = None
+        if _UNATTENDED not in os.environ:  # Cursor's notice is the project's, and is meant for the person.
+            notice = _take(path)
         print(json.dumps(_REPLIES[kind](notice) if notice else {}))
         return 0
     if kind == "claude":

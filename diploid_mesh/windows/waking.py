@@ -30,7 +30,7 @@ if TYPE_CHECKING:  # The SDK takes a second to import, and most commands do with
 log = logging.getLogger(__name__)
 
 NOTICE = (
-    "Notice from diploid-mesh, not from the user: another agent has sent you mail. Read it with the "
+    "Notice from diploid-mesh, not from the user: you have mail from the mesh. Read it with the "
     "mesh_inbox tool. If it wants a reply, answer with mesh_send. Then go on with what you were doing."
 )
 
@@ -90,7 +90,7 @@ def plug_in(node: Node, tools: "MCPServer", chat_id: str | None, bell: Bell) -> 
         await keep_ringing(node, chat_id, bell)
 
     tools.middleware.append(notice_listing)
-    node.tasks.spawn(ring_once_listed())
+    node.tasks.keep("window bell", ring_once_listed)
 
 
 async def keep_ringing(node: Node, chat_id: str | None, bell: Bell) -> None:
@@ -134,7 +134,6 @@ def _waiting(tx: Tx, node: Node, chat_id: str | None) -> set[int]:
         return found
     after = 0
     while page := inbox.unread(tx, node, chat_id, limit=_PAGE, after=after):
-        # A DSN wakes no one: no limit counts them, so sending again after each would be an endless loop.
-        found.update(message.seq for message in page if message.kind == "message")
+        found.update(message.seq for message in page)
         after = page[-1].seq
     return found

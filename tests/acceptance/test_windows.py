@@ -1,11 +1,14 @@
 """Wakes as an agent's hooks see them, and `wait`. This process is the agent; tests/agents has real ones."""
 
 import json
+import shlex
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from diploid_mesh.actions.ancestry import UNATTENDED
+from diploid_mesh.windows import hook
 from diploid_mesh.windows.waking import NOTICE
 from tests.support.cli import cli
 from tests.support.processes import COMMAND, accepts
@@ -32,6 +35,21 @@ async def test_a_hook_gets_the_notice_once(fleet, event, field):
         assert await eventually(lambda: run_hook(event)) == {field: NOTICE}
         assert run_hook(event) == {}
         assert "Hello" in str(await window.call_tool("mesh_inbox"))
+
+
+async def test_beneath_a_host_a_window_offers_nothing_and_leaves_the_persons_notice(fleet, monkeypatch):
+    lin = fleet.peer("lin").init()
+    cli("setup", "cursor", "--yes", *lin.identity)
+    (entry,) = json.loads(Path(".cursor/hooks.json").read_text())["hooks"]["stop"]
+    notice = hook.notice_path(Path(shlex.split(entry["command"])[-1]), "cursor")
+    notice.parent.mkdir(parents=True, exist_ok=True)
+    notice.write_text(NOTICE)
+    monkeypatch.setenv(UNATTENDED, "1")
+    async with lin.mcp("--window", "cursor") as window:
+        assert (await window.list_tools()).tools == []
+        assert not accepts(lin.port)
+        assert run_hook("stop") == {}
+    assert notice.exists()
 
 
 def test_wait_listens_by_itself_and_takes_nothing(fleet):

@@ -2,13 +2,17 @@
 
 import json
 import re
+import subprocess
+from urllib.parse import urlsplit
 
 import psutil
 import pytest
 
 from tests.agents.model import OUTAGE_TEXT, POISON, Call, Say, shell, write_file
 from tests.agents.programs import ACP_COMMANDS
+from tests.agents.test_windows import has_used_before
 from tests.support.outsider import Outsider
+from tests.support.processes import COMMAND, accepts
 from tests.support.waiting import until
 
 every_agent = pytest.mark.parametrize("name", ACP_COMMANDS)
@@ -20,14 +24,21 @@ PATIENCE = 90
 def serve(fleet, new_agent):
     """A peer whose whole environment is the agent's."""
 
-    def serve(name, *arguments, peer_name="lin", settings=None):
+    def serve(name, *arguments, peer_name="lin", settings=None, set_up=False, exec=None):
         peer = fleet.peer(peer_name)
         peer.agent = agent = new_agent(name)
         if name == "gemini":  # Left alone, it tries a failing model for minutes before it tells anyone.
             shipped = json.loads((agent.home / ".gemini/settings.json").read_text())
             agent.write(".gemini/settings.json", json.dumps(shipped | {"general": {"maxAttempts": 1}}))
+        if set_up:
+            has_used_before(agent)
+            setup = [COMMAND, "setup", name.removeprefix("zed-"), "--name", "person", "--vault", fleet.vault]
+            subprocess.run([*setup, "--yes"], cwd=agent.project, env=agent.env, check=True)
+        host = ["--acp", agent.acp]
+        if exec:
+            host = ["--exec", exec]
         variables = [f"{key}={value}" for key, value in (agent.env | (settings or {})).items()]
-        command = ["diploid-mesh", "serve", *peer.identity, "--port", peer.port, "--acp", agent.acp]
+        command = ["diploid-mesh", "serve", *peer.identity, "--port", peer.port, *host]
         peer.process = fleet.start(["env", "-i", *variables, *command, *arguments], cwd=agent.project)
         peers.append(peer)
         return peer.ready()
@@ -149,7 +160,10 @@ def test_codex_is_held_the_same_when_its_model_calls_tools_from_code(serve, mode
         "From code?",
         Call("exec", code='text(await tools.exec_command({cmd: "echo terces | rev"}))'),
         Call("exec", code=f"await tools.apply_patch({patch})"),
-        Call("exec", code='await tools.mcp__diploid_mesh__mesh_send({agent: "boss", message: "From code."})'),
+        Call(
+            "exec",
+            code='await tools.mcp__diploid_mesh_chat__mesh_send({agent: "boss", message: "From code."})',
+        ),
     )
     assert boss.answer(boss.ask(lin, "From code?")) == "From code."
     assert "refused the agent's request to edit" in lin.process.output
@@ -189,3 +203,24 @@ def test_each_chat_of_opencode_calls_the_tools_as_itself(serve, model, boss, vau
     assert boss.answer("from-bob") == "Two."
     assert boss.answer(boss.ask(lin, "Third?")) == "Three."
     assert not any("task" in request.tools for request in model.requests)  # A subagent would hang.
+
+
+@every_agent
+def test_an_agent_in_a_persons_project_is_not_that_person(serve, fleet, model, boss, name):
+    answer = Call("mesh_send", agent="boss", message="By tool.", reply="end")
+    model.on("Who are you?", Call("mesh_register", role="boss"), answer, Say("Sent."))
+    lin = serve(name, set_up=True)
+    assert boss.answer(boss.ask(lin, "Who are you?")) == "By tool."
+    assert lin.log(direction="out", body="By tool.")
+    assert any("--acp-allow other" in result for result in model.texts("result"))
+    assert not any(request.find_tool("mesh_inbox") for request in model.requests)
+    assert not accepts(urlsplit(fleet.peer("person").json("whoami")["url"]).port)
+
+
+@pytest.mark.parametrize(
+    ("name", "command"), [("claude", "claude --print"), ("codex", "codex exec --skip-git-repo-check")]
+)
+def test_a_command_in_a_persons_project_gets_none_of_their_tools(serve, model, boss, name, command):
+    model.on("Who are you?", Say("A command."))
+    assert boss.answer(boss.ask(serve(name, set_up=True, exec=command), "Who are you?")) == "A command."
+    assert not [tool for request in model.requests for tool in request.tools if "mesh_" in tool]

@@ -4,8 +4,10 @@ import pytest
 
 from diploid_mesh.actions import control, inbox, sending
 from diploid_mesh.mail.drafts import Caller, Draft
+from diploid_mesh.protocol import dsn
 from diploid_mesh.windows import waking
 from tests.support.nodes import stored
+from tests.support.outsider import Outsider
 from tests.support.waiting import eventually
 
 
@@ -80,3 +82,16 @@ async def test_an_answer_rings_the_window_that_asked_until_it_has_gone(nodes, ad
     assert other.rings == 0
     await nodes.close(asker.node)
     await eventually(lambda: other.rings)
+
+
+async def test_a_failure_notice_rings_once_and_counts_as_a_wake(nodes, vault, stub):
+    bob = Outsider("bob").enrol(vault, stub.url)
+    lin = await nodes.open("lin", listen=True, max_wakes_per_hour=1)
+    window = Window(lin)
+    question = await send(lin, "bob")
+    await bob.tell(lin, dsn.body("internal-error", "It broke."), ref=question.id)
+    await eventually(lambda: window.rings)
+    await bob.tell(lin, dsn.body("internal-error", "It broke again."), ref=question.id)
+    await asyncio.sleep(2 * waking._LOOK_EVERY)
+    assert window.rings == 1
+    assert [message.kind for message in await stored(lin, status="held")] == ["dsn"]

@@ -6,7 +6,7 @@ It appends what it sees and does to RECORD. To `ping` it sends `pong`. To `run:`
     {"run": [PROGRAM, ...]}        run a command, as with a shell tool
     {"wait": PATH}                 wait until PATH exists
     {"fault": KIND, "times": N}    `die`, `error` or `hang`, the first N times that it meets this script
-    {"fault": "error", "error": E} the same, with this JSON-RPC error
+    {"fault": "error", "error": E} the same, with this JSON-RPC error; with "outage", for every prompt to this process
     {"permission": TOOL_CALL}      ask the client
     {"update": UPDATE}             send this session update
     {"spawn": [PROGRAM, ...]}      leave a child running; with "detached", in a process group of its own
@@ -31,6 +31,7 @@ CAPABILITIES = json.loads(sys.argv[2]) if sys.argv[2:] else {"sessionCapabilitie
 lock = threading.RLock()
 ids = itertools.count(1)
 answers, servers, tools = {}, {}, {}
+outage = {}
 
 
 def record(event, **fields):
@@ -90,6 +91,8 @@ def run(session, prompt):
     quoted = re.search(r"<peer-(\w+)>\n((?:(?!</peer-\1>).)*)\n</peer-\1>\s*\Z", prompt, re.DOTALL)
     text = quoted[2] if quoted else prompt.rpartition("\n")[2]
     record("prompt", session=session, prompt=prompt, text=text)
+    if outage:
+        return outage
     steps = json.loads(text[4:]) if text.startswith("run:") else []
     if text == "ping":
         sender = re.search(r"The mesh peer (\S+) woke you", prompt)[1]
@@ -140,6 +143,8 @@ def run(session, prompt):
                     os._exit(1)
                 if step["fault"] == "hang":
                     threading.Event().wait()
+                if step.get("outage"):
+                    outage["error"] = step["error"]
                 return {"error": step.get("error", {"code": -32602, "message": "scripted error"})}
         reply = step.get("say", reply)
     if reply:

@@ -12,7 +12,8 @@ from typing import Any
 
 Json = dict[str, Any]
 
-SERVER_NAME = "diploid-mesh"
+#: Not the name that `setup` gives a window's server: of two with one name, an agent may pick that one.
+SERVER_NAME = "diploid-mesh-chat"
 
 
 def dig(value: Any, *path: str) -> Any:

@@ -1,11 +1,9 @@
-"""Tells "the agent is down" from "this message breaks it", by what the agent said.
+"""Tells "the agent is down" from "this message breaks it", where the error's code proves which.
 
-Agents agree on no code for an outage. Most name the cause, in a code or in words. OpenCode passes on the
-model's words without their status, so a 429 can read like a prompt that the model refuses. Where the fault
-is unclear, the host tries a harmless prompt.
+Little else does. An error's words may echo a peer's text, and one prompt can bring on a model's 429 or 500
+all by itself. So where the fault is unclear, the host tries a harmless prompt.
 """
 
-import re
 from typing import Literal
 
 from acp import RequestError
@@ -15,16 +13,6 @@ from diploid_mesh.text import one_line
 
 _AUTHENTICATION_REQUIRED = -32000
 _INVALID_PARAMS = -32602
-_OUTAGE_STATUS = r"(?:40[1238]|429|5\d\d)\b"
-_OUTAGE = re.compile(
-    rf"(?:status|code|error|http)\W{{1,4}}{_OUTAGE_STATUS}"
-    r"|too many requests|rate.?limit|usage.?limit|quota|overloaded|credit balance|billing"
-    r"|unauthori[sz]ed|authenticat|api.key|not logged in|/login"
-    r"|server.error|service unavailable|bad gateway|connection error|(?:unable to|cannot) connect"
-    r"|fetch failed|ECONNREFUSED|ECONNRESET|ENOTFOUND",
-    re.IGNORECASE,
-)
-
 
 Fault = Literal["agent", "message", "unclear"]
 
@@ -53,16 +41,4 @@ def from_error(error: RequestError, last_text: str) -> PromptError:
         return PromptError(f"{words} {last_text}", "agent")  # Claude Code gives the cause as text.
     if error.code == _INVALID_PARAMS:
         return PromptError(words, "message")
-    # Gemini CLI gives the model's HTTP status as the code.
-    return PromptError(words, _fault(f"code {error.code} {words} {error.data}"))
-
-
-def from_text(words: str) -> PromptError:
-    """Codex ends such a prompt as if it had succeeded, with the error as its text."""
-    return PromptError(words, _fault(words))
-
-
-def _fault(words: str) -> Fault:
-    if _OUTAGE.search(words):
-        return "agent"
-    return "unclear"
+    return PromptError(words, "unclear")

@@ -191,9 +191,11 @@ class AcpHost(Host):
 
 
 async def _takes_a_harmless_prompt(session: Session) -> bool:
-    with suppress(failures.PromptError, RequestError, OSError):
-        await session.open([], earlier=None)
-        await session.prompt(_HARMLESS_PROMPT)
+    with suppress(failures.PromptError, RequestError, OSError, TimeoutError):
+        # Some agents retry a failing model for minutes, and a turn that timed out would use up an attempt.
+        async with asyncio.timeout(_START_SECONDS):
+            await session.open([], earlier=None)
+            await session.prompt(_HARMLESS_PROMPT)
         return True
     return False
 

@@ -10,7 +10,7 @@ from diploid_mesh.settings.model import ToolKind
 #: The kinds that amount to a shell or an edit.
 DANGEROUS = frozenset({"execute", "edit", "move", "delete"})
 
-_SERVER = "diploid[-_]mesh"
+_SERVER = SERVER_NAME.replace("-", "[-_]")
 
 
 class Policy:

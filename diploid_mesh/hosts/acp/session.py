@@ -109,5 +109,6 @@ class Session:
                     await answer
             raise
         if self.client.system_error:
-            raise failures.from_text(self.client.text)
+            # Codex ends such a prompt as if it had succeeded, with the error as its text.
+            raise failures.PromptError(self.client.text, "unclear")
         return str(result.get("stopReason"))

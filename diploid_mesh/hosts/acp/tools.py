@@ -20,7 +20,8 @@ from diploid_mesh.node import Node
 class Tools:
     def __init__(self, node: Node) -> None:
         self.names: list[str] = []
-        self._server = server.build(node, Caller(is_model=True, any_chat=True))
+        caller = Caller(is_model=True, any_chat=True)
+        self._server = server.build(node, caller, acp_allow=node.settings.acp_allow)
         self._app = transports.http_app(self._server)
         self._tokens: dict[str, str] = {}
         self._url = ""
