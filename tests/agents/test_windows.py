@@ -30,7 +30,7 @@ def has_used_before(agent):
             "projects": {str(agent.project): {"hasTrustDialogAccepted": True}},
         }
         agent.write(".claude.json", json.dumps(state))
-    if agent.name == "codex":
+    if agent.name in ("codex", "zed-codex"):
         with (agent.home / ".codex/config.toml").open("a") as config:
             config.write(f'[projects."{agent.project}"]\ntrust_level = "trusted"\n')
 

@@ -6,7 +6,8 @@ It appends what it sees and does to RECORD. To `ping` it sends `pong`. To `run:`
     {"run": [PROGRAM, ...]}        run a command, as with a shell tool
     {"wait": PATH}                 wait until PATH exists
     {"fault": KIND, "times": N}    `die`, `error` or `hang`, the first N times that it meets this script
-    {"fault": "error", "error": E} the same, with this JSON-RPC error; with "outage", for every prompt to this process
+    {"fault": "error", "error": E} the same, with this JSON-RPC error
+    {..., "outage": true}          and then to every prompt that this process gets
     {"permission": TOOL_CALL}      ask the client
     {"update": UPDATE}             send this session update
     {"spawn": [PROGRAM, ...]}      leave a child running; with "detached", in a process group of its own
