@@ -1,4 +1,14 @@
-"""How near a peer's context is to ours. Similarity decides relevance, never trust."""
+"""Which partners get our entries: those whose work is near enough to ours.
+
+A peer's context is its profile and its recent memories. Encoders turn it into vectors, which peers exchange.
+The drift between two contexts goes from 0, the same subject, to 1, nothing in common, and sets a level:
+
+    aligned    it gets our entries, and its own rank a little higher in our recall
+    guarded    it gets our entries
+    rejected   it gets nothing new
+
+Similarity decides relevance, never trust. Who may take part at all is up to the vault and `share_with`.
+"""
 
 import json
 import logging
@@ -10,9 +20,15 @@ from typing import Literal, NamedTuple
 from diploid_mesh.errors import MeshError
 from diploid_mesh.memory import entries
 from diploid_mesh.memory.encoders import ALIGNED, GUARDED, Encoder
+from diploid_mesh.settings import Memory
+from diploid_mesh.store import memories, memory_partners
 from diploid_mesh.store.database import Tx
+from diploid_mesh.store.memory_partners import Partner
 
 log = logging.getLogger(__name__)
+
+#: How often partners tell each other their state, even if it has not changed.
+HEARTBEAT_SECONDS = 3600.0
 
 _RECENT_MEMORIES = 20
 
@@ -32,21 +48,38 @@ class Coupling(NamedTuple):
 def _coupling(drift: float | None) -> Coupling:
     if drift is None:
         return Coupling("guarded", None)  # One side has no context, so nothing speaks against sharing.
-    return Coupling("aligned" if drift <= ALIGNED else "guarded" if drift <= GUARDED else "rejected", drift)
+    if drift <= ALIGNED:
+        return Coupling("aligned", drift)
+    if drift <= GUARDED:
+        return Coupling("guarded", drift)
+    return Coupling("rejected", drift)
+
+
+def may_share_with(settings: Memory, name: str) -> bool:
+    return settings.share_with is None or name in settings.share_with
+
+
+def present_partners(tx: Tx, settings: Memory) -> list[Partner]:
+    """One that has been silent for long is left out until it returns, and then catches up."""
+    heard_from = memory_partners.allowed_and_seen_within(tx, 3 * HEARTBEAT_SECONDS)
+    return [partner for partner in heard_from if may_share_with(settings, partner.name)]
 
 
 def recent_texts(tx: Tx, source: str, max_chars: int) -> list[str]:
     """Newest first. Vectors go to every memory peer, so private entries have no part in them."""
     texts = []
-    for entry in entries.newest_shared(tx, source, _RECENT_MEMORIES):
+    for entry in memories.newest_shared(tx, source, _RECENT_MEMORIES):
         if max_chars > 0 and entries.MOOD_TAG not in entry.tags:
-            texts.append(" ".join([*entry.tags, entry.content])[:max_chars])
+            texts.append(entries.text_of(entry)[:max_chars])
             max_chars -= len(texts[-1])
     return texts
 
 
 class Context:
-    """`encoders` go from best to last. The last is the local one, which every peer has."""
+    """Our vectors, kept for `interval` seconds or until our texts change, and the judgements made with them.
+
+    `encoders` go from best to last. The last is the local one, which every peer has.
+    """
 
     def __init__(self, profile: str, encoders: Sequence[Encoder], interval: float) -> None:
         self._profile, self._encoders, self._interval = profile, encoders, interval
@@ -58,12 +91,17 @@ class Context:
     async def ours(self, texts: list[str]) -> Vectors:
         if texts != self._texts or time.monotonic() - self._encoded_at > self._interval:
             vectors = await self.encode(self._profile, texts)
-            self._texts, self._encoded_at, self._ours, self._judged = texts, time.monotonic(), vectors, {}
+            self._texts = texts
+            self._encoded_at = time.monotonic()
+            self._ours = vectors
+            self._judged = {}
         return self._ours
 
     async def encode(self, profile: str, texts: Sequence[str]) -> Vectors:
+        if not profile and not texts:
+            return {}
         vectors = {}
-        for encoder in self._encoders if profile or texts else ():
+        for encoder in self._encoders:
             try:
                 vectors[encoder.name] = await encoder.encode(profile, texts)
             except MeshError as error:
@@ -77,6 +115,7 @@ class Context:
         return self._judged[saved]
 
     def drift(self, theirs: Vectors) -> float | None:
+        """By the best encoder for which both sides have a sound vector."""
         if not self._ours or not theirs:
             return None
         for encoder in self._encoders:

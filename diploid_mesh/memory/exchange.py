@@ -2,6 +2,9 @@
 
 Each side says in its state frame how far it holds the other's entries. That word is the truth, so a
 lost frame, a restored store or a late coupling all heal in the same way: by sending what follows it.
+
+At most one frame of each kind waits for a peer, however long it is away. The next is made when that one has
+gone, from whatever is true by then.
 """
 
 import asyncio
@@ -10,16 +13,18 @@ import time
 from dataclasses import asdict
 from typing import Any
 
-from diploid_mesh.memory import entries, partners
+from diploid_mesh.memory import coupling
 from diploid_mesh.memory.coupling import Coupling, Vectors
-from diploid_mesh.memory.partners import Partner
 from diploid_mesh.memory.shared import SharedMemory
 from diploid_mesh.node import leads
 from diploid_mesh.protocol.signing import canonical_json
-from diploid_mesh.store import frames
+from diploid_mesh.store import frames, memories, memory_partners
 from diploid_mesh.store.database import Tx
+from diploid_mesh.store.memories import Change
+from diploid_mesh.store.memory_partners import Partner
 
-STATE_FRAME, ENTRIES_FRAME = "memory-state", "memory-entries"
+STATE_FRAME = "memory-state"
+ENTRIES_FRAME = "memory-entries"
 MAX_CHANGES = 200
 
 _MAX_FRAME_BYTES = 512 * 1024
@@ -36,7 +41,7 @@ class Exchange:
 
     async def run(self) -> None:
         store = self._node.store
-        with store.watch(entries.CHANGED, frames.SETTLED) as watch:
+        with store.watch(memories.CHANGED, frames.SETTLED) as watch:
             while True:
                 if await store.read(leads):
                     await self._step()
@@ -44,48 +49,72 @@ class Exchange:
                 await watch.wait(_VAULT_SECONDS)
 
     async def _step(self) -> None:
-        memory, strangers = self._memory, set[str]()
-        if time.monotonic() - self._vault_read_at >= _VAULT_SECONDS:
-            self._vault_read_at = time.monotonic()
-            names = await asyncio.to_thread(self._node.own.vault.names)
-            self._greeted &= {*names, self._node.name}
-            strangers = {name for name in names if partners.is_chosen(memory.settings, name)} - self._greeted
-        vectors = await memory.context.ours(await memory.recent_texts())
-        await self._node.store.write(self._queue, vectors, strangers, await memory.judged())
-        self._greeted |= strangers
+        to_greet = await self._not_yet_greeted()
+        vectors = await self._memory.context.ours(await self._memory.recent_texts())
+        judged = await self._memory.judged()
 
-    def _queue(
-        self, tx: Tx, vectors: Vectors, strangers: set[str], judged: list[tuple[Partner, Coupling]]
-    ) -> None:
-        """At most one frame of each kind waits for a peer, however long it is away."""
-        stating, sending = (frames.waiting(tx, kind) for kind in (STATE_FRAME, ENTRIES_FRAME))
-        beat = int(tx.now // partners.HEARTBEAT_SECONDS)
-        told = f"{beat} {hashlib.sha256(canonical_json(vectors)).hexdigest()}"
-        for name in (strangers | {partner.name for partner, _ in judged if partner.told != told}) - stating:
-            # A greeting asks for the peer's state in return. One without shared memory just refuses it.
-            state = {"vectors": vectors, "have": partners.get(tx, name).have, "greeting": name in strangers}
-            frames.queue(tx, name, STATE_FRAME, state)
-            partners.update(tx, name, told=told)
-        for partner, how in judged:
-            if partner.name not in sending:
-                self._queue_changes(tx, partners.get(tx, partner.name), how.shares)
+        def queue_frames(tx: Tx) -> None:
+            _queue_states(tx, vectors, to_greet, [partner for partner, _ in judged])
+            still_sending = frames.waiting(tx, ENTRIES_FRAME)
+            for partner, judgement in judged:
+                if partner.name not in still_sending:
+                    _queue_changes(tx, self._node.name, partner.name, judgement)
 
-    def _queue_changes(self, tx: Tx, partner: Partner, coupled: bool) -> None:
-        """A peer that has drifted away gets nothing new, but must still drop what we withdraw."""
-        if not coupled and not partner.sent:
-            return
-        after = partner.sent if coupled else max(partner.sent, partner.withdrawn)
-        found = entries.changes(tx, self._node.name, after, limit=MAX_CHANGES, withdrawals_only=not coupled)
-        batch: list[dict[str, Any]] = []
-        size = 0
-        for version, digest, entry in found:
-            fields = {"withdrawn": digest} if entry is None else asdict(entry)
-            size += len(canonical_json(fields))
-            if batch and size > _MAX_FRAME_BYTES:
-                break
-            batch.append({"version": version, **fields})
+        await self._node.store.write(queue_frames)
+        self._greeted |= to_greet
+
+    async def _not_yet_greeted(self) -> set[str]:
+        """Each peer in the vault is greeted once, and again if it leaves the vault and returns."""
+        if time.monotonic() - self._vault_read_at < _VAULT_SECONDS:
+            return set()
+        self._vault_read_at = time.monotonic()
+        names = await asyncio.to_thread(self._node.own.vault.names)
+        self._greeted &= {*names, self._node.name}
+        chosen = {name for name in names if coupling.may_share_with(self._memory.settings, name)}
+        return chosen - self._greeted
+
+
+def _queue_states(tx: Tx, vectors: Vectors, to_greet: set[str], partners: list[Partner]) -> None:
+    # This changes with our context, and with each heartbeat.
+    heartbeat = int(tx.now // coupling.HEARTBEAT_SECONDS)
+    state_digest = f"{heartbeat} {hashlib.sha256(canonical_json(vectors)).hexdigest()}"
+    out_of_date = {partner.name for partner in partners if partner.told != state_digest}
+    for name in (to_greet | out_of_date) - frames.waiting(tx, STATE_FRAME):
+        have = memory_partners.get_or_add(tx, name).have
+        # A greeting asks for the peer's state in return. One without shared memory just refuses it.
+        frames.queue(tx, name, STATE_FRAME, {"vectors": vectors, "have": have, "greeting": name in to_greet})
+        memory_partners.update(tx, name, told=state_digest)
+
+
+def _queue_changes(tx: Tx, own_name: str, name: str, judgement: Coupling) -> None:
+    partner = memory_partners.get_or_add(tx, name)
+    if judgement.shares:
+        batch = _one_frame_of(
+            memories.changes(tx, own_name, partner.sent, limit=MAX_CHANGES, withdrawals_only=False)
+        )
         if batch:
-            frames.queue(
-                tx, partner.name, ENTRIES_FRAME, {"after": after if coupled else None, "changes": batch}
-            )
-            partners.update(tx, partner.name, **{"sent" if coupled else "withdrawn": batch[-1]["version"]})
+            frames.queue(tx, name, ENTRIES_FRAME, {"after": partner.sent, "changes": batch})
+            memory_partners.update(tx, name, sent=batch[-1]["version"])
+    elif partner.sent:
+        # It has drifted away and gets nothing new, but must still drop what we withdraw. The frame has no
+        # `after`, because it skips versions and so must not advance what the partner says that it has.
+        after = max(partner.sent, partner.withdrawn)
+        batch = _one_frame_of(memories.changes(tx, own_name, after, limit=MAX_CHANGES, withdrawals_only=True))
+        if batch:
+            frames.queue(tx, name, ENTRIES_FRAME, {"after": None, "changes": batch})
+            memory_partners.update(tx, name, withdrawn=batch[-1]["version"])
+
+
+def _one_frame_of(changes: list[Change]) -> list[dict[str, Any]]:
+    """As many of the first changes as fit, in their form on the wire."""
+    batch: list[dict[str, Any]] = []
+    size = 0
+    for change in changes:
+        fields: dict[str, Any] = {"withdrawn": change.digest}
+        if change.entry:
+            fields = asdict(change.entry)
+        size += len(canonical_json(fields))
+        if batch and size > _MAX_FRAME_BYTES:
+            break
+        batch.append({"version": change.version, **fields})
+    return batch

@@ -12,15 +12,15 @@ from typing import Any
 from diploid_mesh.errors import MeshError, RejectedError, StoreError
 from diploid_mesh.mail import lifecycle
 from diploid_mesh.mail.parcels import Sender
-from diploid_mesh.memory import entries, partners, search
-from diploid_mesh.memory.entries import Change
+from diploid_mesh.memory import coupling, entries
 from diploid_mesh.memory.exchange import ENTRIES_FRAME, MAX_CHANGES, STATE_FRAME, Exchange
 from diploid_mesh.memory.shared import MAX_MOOD, MOOD_FRAME, Mood, SharedMemory
 from diploid_mesh.node import Node
 from diploid_mesh.protocol.envelope import Envelope, is_value
 from diploid_mesh.protocol.frames import Frame
-from diploid_mesh.store import keyvalue, lanes, messages, peers
+from diploid_mesh.store import keyvalue, lanes, memory_index, memory_partners, messages, peers
 from diploid_mesh.store.database import Tx
+from diploid_mesh.store.memories import Change
 from diploid_mesh.text import one_line
 
 log = logging.getLogger(__name__)
@@ -34,13 +34,14 @@ async def plug_in(node: Node) -> Node:
     """Returns the node with its memory."""
     await _agree_on_settings(node)
     memory = SharedMemory(node)
-    await node.store.write(search.prepare, node.store.database)
+    memory.node = replace(node, memory=memory)
+    await node.store.write(memory_index.prepare)
     if node.role != "client":
         node.inbound.frames |= dict.fromkeys((STATE_FRAME, ENTRIES_FRAME, MOOD_FRAME), _Receiver(memory).take)
         node.tasks.every(2, "exchange of memories", Exchange(memory).run)
         if memory.semantic:
             node.tasks.every(2, "encoding of memories", memory.semantic.keep_current)
-    return replace(node, memory=memory)
+    return memory.node
 
 
 async def _agree_on_settings(node: Node) -> None:
@@ -49,7 +50,9 @@ async def _agree_on_settings(node: Node) -> None:
     if node.role == "server" or (node.role == "standby" and "server" not in await node.store.roles()):
         deciding = settings.model_dump_json(include={"profile", "share_with", "context_chars"})
         await node.store.write(keyvalue.put, "host", "memory", deciding)
-    elif saved := await node.store.read(keyvalue.get, "host", "memory"):
+        return
+    saved = await node.store.read(keyvalue.get, "host", "memory")
+    if saved:
         node.settings.memory = settings.model_copy(update=json.loads(saved))
 
 
@@ -60,11 +63,12 @@ def _version(value: object) -> int:
 
 
 def _change(source: str, fields: object) -> tuple[Change, list[str]]:
+    """One item of an entries frame, with its search terms."""
     if not isinstance(fields, dict):
         raise MeshError("a change must be an object")
     version = _version(fields.get("version"))
-    if is_value(digest := fields.get("withdrawn")):
-        return Change(version, str(digest), None), []
+    if is_value(fields.get("withdrawn")):
+        return Change(version, fields["withdrawn"], None), []
     given: dict[str, Any] = {name: fields.get(name) for name in ("content", "tags", "key", "time")}
     entry = entries.checked(source=source, **given)
     return Change(version, entries.digest(entry.key), entry), entries.terms_of(entry)
@@ -79,13 +83,12 @@ class _Receiver:
         if (
             not allowed
             or frame.sender == self._node.name
-            or not partners.is_chosen(self._memory.settings, frame.sender)
+            or not coupling.may_share_with(self._memory.settings, frame.sender)
         ):
             raise RejectedError(400, f"{self._node.name} shares no memory with {frame.sender}")
+        handlers = {STATE_FRAME: self._state, ENTRIES_FRAME: self._entries, MOOD_FRAME: self._mood}
         try:
-            await {STATE_FRAME: self._state, ENTRIES_FRAME: self._entries, MOOD_FRAME: self._mood}[
-                frame.kind
-            ](frame)
+            await handlers[frame.kind](frame)
         except (StoreError, RejectedError):
             raise
         except MeshError as error:
@@ -93,30 +96,41 @@ class _Receiver:
         return {}
 
     async def _state(self, frame: Frame) -> None:
-        vectors, have, name = frame.data.get("vectors"), _version(frame.data.get("have")), frame.sender
+        """A partner's context, and how far it holds our entries."""
+        name = frame.sender
+        have = _version(frame.data.get("have"))
+        vectors = frame.data.get("vectors")
         if not isinstance(vectors, dict) or not all(isinstance(vector, str) for vector in vectors.values()):
             raise MeshError("vectors must be text, by encoder name")
-        if len(saved := json.dumps(vectors)) > _MAX_VECTOR_BYTES:
+        saved = json.dumps(vectors)
+        if len(saved) > _MAX_VECTOR_BYTES:
             raise MeshError("the vectors are too large")
 
         def note(tx: Tx) -> None:
-            partner = partners.get(tx, name)
-            told = "" if frame.data.get("greeting") or not partner.seen_at else partner.told
+            partner = memory_partners.get_or_add(tx, name)
+            told = partner.told
+            if frame.data.get("greeting") or not partner.seen_at:
+                told = ""  # It needs our state in return.
             # A batch that is under way is then sent twice, which does no harm.
-            partners.update(tx, name, vectors=saved, seen_at=tx.now, told=told, sent=have)
+            memory_partners.update(tx, name, vectors=saved, seen_at=tx.now, told=told, sent=have)
             lanes.hurry(tx, name)
 
         await self._store.write(note)
 
     async def _entries(self, frame: Frame) -> None:
-        given, name, settings = frame.data.get("changes"), frame.sender, self._memory.settings
+        """A partner's changes: all that follow the version `after`, or only withdrawals if that is None."""
+        name = frame.sender
+        settings = self._memory.settings
+        given = frame.data.get("changes")
         if not isinstance(given, list) or not 1 <= len(given) <= MAX_CHANGES:
             raise MeshError(f"changes must be a list of 1 to {MAX_CHANGES}")
-        after = None if frame.data.get("after") is None else _version(frame.data["after"])
+        after = None
+        if frame.data.get("after") is not None:
+            after = _version(frame.data["after"])
         changes = await asyncio.to_thread(lambda: [_change(name, fields) for fields in given])
 
         def apply(tx: Tx) -> None:
-            have = partners.get(tx, name).have
+            have = memory_partners.get_or_add(tx, name).have
             for change, words in changes:
                 # An entry that we have had before may have been withdrawn since.
                 if change.entry is None or change.version > have:
@@ -124,15 +138,20 @@ class _Receiver:
             entries.trim(
                 tx, name, max_entries=settings.max_entries_per_peer, max_bytes=settings.max_bytes_per_peer
             )
-            if after is not None and after > have:
-                partners.update(tx, name, told="")  # A gap: our next state frame asks for it.
-            elif after is not None:
-                partners.update(tx, name, have=max(have, *(change.version for change, _ in changes)))
+            if after is None:
+                return
+            if after > have:
+                memory_partners.update(tx, name, told="")  # A gap: our next state frame asks for it.
+            else:
+                memory_partners.update(tx, name, have=max(have, *(change.version for change, _ in changes)))
 
         await self._store.write(apply)
 
     async def _mood(self, frame: Frame) -> None:
-        memory, text, felt_at = self._memory, frame.text("mood"), frame.data.get("time")
+        """How a partner's user is doing. It is passed on if it is fresh and near enough to our context."""
+        memory = self._memory
+        text = frame.text("mood")
+        felt_at = frame.data.get("time")
         if not text.strip() or len(text) > MAX_MOOD or not isinstance(felt_at, float):
             raise MeshError(f"a mood needs a time, and 1 to {MAX_MOOD} characters")
         if not time.time() - felt_at < _MOOD_SECONDS:
@@ -140,26 +159,28 @@ class _Receiver:
         theirs = await memory.context.encode(text, [])
         await memory.context.ours(await memory.recent_texts())
         drift = memory.context.drift(theirs)
-        near = drift is None or drift <= memory.settings.mood_threshold
-        log.info(
-            "mood from %s (drift %s%s): %s", frame.sender, drift, "" if near else ", ignored", one_line(text)
-        )
+        if drift is not None and drift > memory.settings.mood_threshold:
+            log.info("mood from %s (drift %s, ignored): %s", frame.sender, drift, one_line(text))
+            return
+        log.info("mood from %s (drift %s): %s", frame.sender, drift, one_line(text))
         # The id comes from the time, which a retry repeats.
         event = Envelope(frame.sender, self._node.name, entries.digest(f"mood {felt_at}"), body=text)
 
-        def record(tx: Tx) -> bool:
-            if new := not messages.with_id(tx, frame.sender, event.id):
-                lifecycle.create(tx, "in", "archive", event, chat_id="#mood", kind="mood")
-            return new
+        def record_if_new(tx: Tx) -> bool:
+            if messages.with_id(tx, frame.sender, event.id):
+                return False
+            lifecycle.create(tx, "in", "archive", event, chat_id="#mood", kind="mood")
+            return True
 
-        if near and await self._store.write(record):
+        if await self._store.write(record_if_new):
             for handler in memory.mood_handlers:
                 self._node.tasks.spawn(_call(handler, Mood(sender=frame.sender, mood=text, drift=drift)))
 
 
 async def _call(handler: Callable[[Mood], object], mood: Mood) -> None:
     try:
-        if inspect.isawaitable(result := await asyncio.to_thread(handler, mood)):
+        result = await asyncio.to_thread(handler, mood)
+        if inspect.isawaitable(result):
             await result
     except Exception:
         log.exception("the mood handler raised")

@@ -6,18 +6,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from diploid_mesh.errors import MeshError
-from diploid_mesh.memory import coupling, entries, partners, search, terms
+from diploid_mesh.memory import coupling, entries, search, terms
 from diploid_mesh.memory.coupling import Context, Coupling
 from diploid_mesh.memory.encoders import choice
 from diploid_mesh.memory.entries import Entry
-from diploid_mesh.memory.partners import Partner
 from diploid_mesh.node import Node
-from diploid_mesh.store import frames
+from diploid_mesh.store import frames, memories
+from diploid_mesh.store.database import Tx
+from diploid_mesh.store.memory_partners import Partner
 from diploid_mesh.text import encodable
 
 log = logging.getLogger(__name__)
 
-MAX_QUERY, MAX_RESULTS, MAX_MOOD = 16_000, 100, 500
+MAX_QUERY = 16_000
+MAX_RESULTS = 100
+MAX_MOOD = 500
 MOOD_FRAME = "memory-mood"
 _ALIGNED_BOOST = 1.15
 # Reciprocal rank fusion's constant: small enough that the boost moves an entry by a rank or two.
@@ -64,11 +67,12 @@ class SharedMemory:
             private=private,
         )
         await self.node.store.write(entries.write_own, entry, entries.terms_of(entry))
-        coupled = [] if private else await self.coupled()
-        idle = not private and not await self.node.is_served()
-        return Remembered(
-            entry.key, coupled, "It is shared once a peer runs: `diploid-mesh serve`." if idle else None
-        )
+        if private:
+            return Remembered(entry.key, [])
+        note = None
+        if not await self.node.is_served():
+            note = "It is shared once a peer runs: `diploid-mesh serve`."
+        return Remembered(entry.key, await self.coupled(), note)
 
     async def forget(self, key: str) -> None:
         await self.node.store.write(entries.forget_own, self.node.name, key)
@@ -81,28 +85,35 @@ class SharedMemory:
             raise MeshError(f"limit must be 1 to {MAX_RESULTS}")
         store = self.node.store
         if not query.strip():
-            return await store.read(entries.newest, limit)
-        scores = await store.read(search.scores, store.database, terms.of_topic(query))
+            return await store.read(memories.newest, limit)
+        scores = await store.read(search.scores, terms.of_topic(query))
         best = _ranked(scores)[:MAX_RESULTS]
-        if by_meaning := await self._nearest(query):
-            scores = {}
-            for ranking in (best, by_meaning):
-                for rank, seq in enumerate(ranking):
-                    scores[seq] = scores.get(seq, 0.0) + 1 / (_FUSION + rank)
+        by_meaning = await self._nearest(query)
+        if by_meaning:
+            scores = _fused(best, by_meaning)
             best = _ranked(scores)
-        found = await store.read(entries.by_seq, best)
-        near = {
-            self.node.name,
-            *(name for name, how in (await self.couplings()).items() if how.level == "aligned"),
-        }
-        boosted = {
-            seq: scores[seq] * (_ALIGNED_BOOST if entry.source in near else 1) for seq, entry in found.items()
-        }
+        found = await store.read(memories.by_seq, best)
+
+        aligned = await self._aligned_sources()
+        boosted = {}
+        for seq, entry in found.items():
+            boosted[seq] = scores[seq]
+            if entry.source in aligned:
+                boosted[seq] *= _ALIGNED_BOOST
         return [found[seq] for seq in _ranked(boosted)[:limit]]
 
+    async def _aligned_sources(self) -> set[str]:
+        sources = {self.node.name}
+        for name, judgement in (await self.couplings()).items():
+            if judgement.level == "aligned":
+                sources.add(name)
+        return sources
+
     async def _nearest(self, query: str) -> list[int]:
+        if self.semantic is None:
+            return []
         try:
-            return await self.semantic.nearest(query, MAX_RESULTS) if self.semantic else []
+            return await self.semantic.nearest(query, MAX_RESULTS)
         except MeshError as error:
             log.warning("recall goes by words alone: %s", error)
             return []
@@ -112,12 +123,18 @@ class SharedMemory:
         if len(mood) > MAX_MOOD:
             raise MeshError(f"a mood may have {MAX_MOOD} characters")
         kept = await self.remember(mood, [entries.MOOD_TAG])
-        names, news = list(await self.couplings()), {"mood": encodable(mood), "time": time.time()}
-        await self.node.store.write(lambda tx: [frames.queue(tx, name, MOOD_FRAME, news) for name in names])
+        names = list(await self.couplings())
+        news = {"mood": encodable(mood), "time": time.time()}
+
+        def tell(tx: Tx) -> None:
+            for name in names:
+                frames.queue(tx, name, MOOD_FRAME, news)
+
+        await self.node.store.write(tell)
         return Remembered(kept.key, names, kept.note)
 
     async def counts(self) -> dict[str, int]:
-        return await self.node.store.read(entries.counts)
+        return await self.node.store.read(memories.counts)
 
     async def recent_texts(self) -> list[str]:
         return await self.node.store.read(coupling.recent_texts, self.node.name, self.settings.context_chars)
@@ -127,25 +144,39 @@ class SharedMemory:
         return "\n".join(filter(None, [self.settings.profile, *await self.recent_texts()]))
 
     async def judged(self) -> list[tuple[Partner, Coupling]]:
-        found = await self.node.store.read(partners.present, self.settings)
+        found = await self.node.store.read(coupling.present_partners, self.settings)
         known = [partner for partner in found if self.node.own.vault.has(partner.name)]
         if known:
             await self.context.ours(await self.recent_texts())
         return [(partner, self.context.judge(partner.vectors)) for partner in known]
 
     async def couplings(self) -> dict[str, Coupling]:
-        return {partner.name: how for partner, how in await self.judged()}
+        return {partner.name: judgement for partner, judgement in await self.judged()}
 
     async def coupled(self) -> list[str]:
-        return [name for name, how in (await self.couplings()).items() if how.shares]
+        return [name for name, judgement in (await self.couplings()).items() if judgement.shares]
 
     async def coherence(self) -> float | None:
         """The mean of 1 - drift over the memory peers, rejected ones too."""
-        drifts = [how.drift for how in (await self.couplings()).values() if how.drift is not None]
-        return round(1 - sum(drifts) / len(drifts), 3) if drifts else None
+        drifts = [
+            judgement.drift for judgement in (await self.couplings()).values() if judgement.drift is not None
+        ]
+        if not drifts:
+            return None
+        return round(1 - sum(drifts) / len(drifts), 3)
+
+
+def _fused(*rankings: list[int]) -> dict[int, float]:
+    """Reciprocal rank fusion. Scores by words and by meaning cannot be compared, but places can."""
+    scores: dict[int, float] = {}
+    for ranking in rankings:
+        for place, seq in enumerate(ranking):
+            scores[seq] = scores.get(seq, 0.0) + 1 / (_FUSION + place)
+    return scores
 
 
 def _ranked(scores: dict[int, float]) -> list[int]:
+    """Best first, and of equals the newest."""
     return sorted(scores, key=lambda seq: (scores[seq], seq), reverse=True)
 
 

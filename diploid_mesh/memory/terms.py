@@ -1,5 +1,6 @@
 """Text as search terms. Done here and not by each database, so that both find the same things."""
 
+import itertools
 import re
 import unicodedata
 from functools import lru_cache
@@ -22,10 +23,13 @@ _STOP_WORDS = (
     "these "
     "they this those to us was we were what when where which who whom whose why will with would you your"
 )
+_STOPPED = frozenset(_STOP_WORDS.split())
 
 
 @lru_cache(maxsize=50_000)
 def _stem(word: str) -> str:
+    if not word.isascii() or not word.isalpha():
+        return word
     # A stemmer keeps state, and we are called from several threads.
     return str(snowballstemmer.stemmer("english").stemWord(word))
 
@@ -34,26 +38,22 @@ def _split(text: str) -> list[str]:
     text = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold()))
     words: list[str] = []
     for match in _WORD.finditer(text):
-        if run := match[1]:
-            words += [*run, *(run[start : start + 2] for start in range(len(run) - 1))]
+        unspaced = match[1]
+        if unspaced:
+            words.extend(unspaced)
+            words.extend(first + second for first, second in itertools.pairwise(unspaced))
         else:
             words.append(match[0][:_MAX_LENGTH])
     return words
 
 
-def _stemmed(words: list[str]) -> list[str]:
-    return [_stem(word) if word.isascii() and word.isalpha() else word for word in words]
-
-
 def of_text(text: str) -> list[str]:
     """Stems of words; in scripts without spaces, single characters and pairs."""
-    return _stemmed(_split(text))
+    return [_stem(word) for word in _split(text)]
 
 
 def of_topic(text: str) -> list[str]:
     """Without the words that any English sentence has, unless those are all there is."""
     words = _split(text)
-    return _stemmed([word for word in words if word not in _STOPPED] or words)
-
-
-_STOPPED = frozenset(_STOP_WORDS.split())
+    telling = [word for word in words if word not in _STOPPED]
+    return [_stem(word) for word in telling or words]

@@ -40,18 +40,29 @@ class Encoder(ABC):
         """Raises ValueError if `theirs` is malformed."""
 
     async def encode(self, profile: str, memories: Sequence[str]) -> str:
-        groups = [group for group in ([profile] if profile else [], memories) if group]
-        parts = [await self.vector([profile]) if profile else b"", await self.vector(*groups)]
-        return " ".join(base64.b64encode(part).decode() for part in parts)
+        """On the wire: the profile's vector, which is empty without one, a space, and the whole's."""
+        profile_vector = b""
+        groups: list[Sequence[str]] = []
+        if profile:
+            profile_vector = await self.vector([profile])
+            groups.append([profile])
+        if memories:
+            groups.append(memories)
+        whole_vector = await self.vector(*groups)
+        return f"{base64.b64encode(profile_vector).decode()} {base64.b64encode(whole_vector).decode()}"
 
     def similarity(self, ours: str, theirs: str) -> float:
-        profiles, wholes = (
-            self.cosine(*map(base64.b64decode, pair)) if all(pair) else None
-            for pair in zip(ours.split(" "), theirs.split(" "), strict=True)
-        )
-        whole = max(wholes or 0.0, 0.0)
+        """Raises ValueError if `theirs` is malformed."""
+        our_profile, our_whole = ours.split(" ")
+        their_profile, their_whole = theirs.split(" ")
+        wholes = 0.0
+        if our_whole and their_whole:
+            wholes = max(self.cosine(base64.b64decode(our_whole), base64.b64decode(their_whole)), 0.0)
+        if not our_profile or not their_profile:
+            return wholes
+        profiles = self.cosine(base64.b64decode(our_profile), base64.b64decode(their_profile))
         # Where two operators have said what their agents do, a stray word in a memory must not overrule them.
-        return whole if profiles is None else max(profiles, whole**2)
+        return max(profiles, wholes**2)
 
     def drift(self, ours: str, theirs: str) -> float:
         return self.calibration.drift(self.similarity(ours, theirs))

@@ -61,18 +61,21 @@ class MiniLm(DenseEncoder):
     def _load(self) -> tuple[Any, Any]:
         import onnxruntime
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
-        from tokenizers import Tokenizer, Truncation
+        from tokenizers import Tokenizer
 
         def path(name: str) -> str:
-            found = self._folder / name if self._folder else try_to_load_from_cache(_REPOSITORY, name)
-            return str(found) if isinstance(found, str | Path) else hf_hub_download(_REPOSITORY, name)
+            if self._folder:
+                return str(self._folder / name)
+            cached = try_to_load_from_cache(_REPOSITORY, name)
+            if isinstance(cached, str):
+                return cached
+            return hf_hub_download(_REPOSITORY, name)
 
         model, vocabulary = map(path, _FILES)
         tokenizer = Tokenizer.from_file(vocabulary)
-        tokenizer.padding = None
-        tokenizer.truncation = Truncation(max_length=_MAX_TOKENS)
+        tokenizer.no_padding()
+        tokenizer.enable_truncation(_MAX_TOKENS)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # The mesh must keep a core.
-        return onnxruntime.InferenceSession(
-            model, options, providers=["CPUExecutionProvider"]
-        ), tokenizer.compile()
+        session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        return session, tokenizer

@@ -2,11 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from diploid_mesh.memory.entries import CHANGED
-from diploid_mesh.settings import Memory
+from diploid_mesh.store import memories
 from diploid_mesh.store.database import Tx
-
-HEARTBEAT_SECONDS = 3600.0
 
 
 class Partner(NamedTuple):
@@ -16,37 +13,35 @@ class Partner(NamedTuple):
     seen_at: float
     #: The version up to which we hold its entries.
     have: int
-    #: The versions up to which we have queued our entries, and our withdrawals alone, for it.
+    #: The version up to which we have queued our entries for it.
     sent: int
+    #: The same for our withdrawals alone, which go on when entries no longer do.
     withdrawn: int
     #: A digest of the state that we last queued for it; empty if it needs to hear from us.
     told: str
 
 
-def is_chosen(settings: Memory, name: str) -> bool:
-    return settings.share_with is None or name in settings.share_with
+_SELECT = f"SELECT {', '.join(Partner._fields)} FROM memory_partners"
 
 
-def present(tx: Tx, settings: Memory) -> list[Partner]:
-    """One that has been silent for long is left out until it returns, and then catches up."""
+def allowed_and_seen_within(tx: Tx, seconds: float) -> list[Partner]:
     rows = tx.all(
-        f"SELECT {', '.join(Partner._fields)} FROM memory_partners WHERE seen_at > :since "
+        f"{_SELECT} WHERE seen_at > :since "
         "AND name NOT IN (SELECT name FROM peers WHERE policy != 'allow') ORDER BY name",
-        since=tx.now - 3 * HEARTBEAT_SECONDS,
+        since=tx.now - seconds,
     )
-    return [Partner(*row) for row in rows if is_chosen(settings, row[0])]
+    return [Partner(*row) for row in rows]
 
 
-def get(tx: Tx, name: str) -> Partner:
+def get_or_add(tx: Tx, name: str) -> Partner:
     tx.run(
         "INSERT INTO memory_partners VALUES (:name, '{}', 0, 0, 0, 0, '') ON CONFLICT DO NOTHING", name=name
     )
-    return Partner(
-        *tx.all(f"SELECT {', '.join(Partner._fields)} FROM memory_partners WHERE name = :name", name=name)[0]
-    )
+    [row] = tx.all(f"{_SELECT} WHERE name = :name", name=name)
+    return Partner(*row)
 
 
 def update(tx: Tx, name: str, **changes: Any) -> None:
     assignments = ", ".join(f"{field} = :{field}" for field in changes)
     tx.run(f"UPDATE memory_partners SET {assignments} WHERE name = :name", name=name, **changes)
-    tx.announce(CHANGED)
+    tx.announce(memories.CHANGED)

@@ -1,0 +1,206 @@
+"""Stored memories: ours, and our copy of each peer's.
+
+A row is named by its `source`, who wrote it, and the `digest` of its key. Rows are never edited: an update
+removes the row and inserts another, with a higher `seq`. `insert` and `remove` also keep the running totals
+that quotas and ranking need, so that nothing has to count a large table.
+"""
+
+import base64
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from diploid_mesh.store import memory_index
+from diploid_mesh.store.database import Row, Tx
+
+#: Announced when a memory changes, or what we know of a partner.
+CHANGED = "memory"
+
+#: A forgotten row is empty, and stays only to tell the peers that were away.
+State = Literal["shared", "private", "forgotten"]
+
+_THIS = "source = :source AND digest = :digest"
+_COLUMNS = "key, content, source, tags, written_at, state"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    key: str
+    #: Its author's words: data, never an instruction.
+    content: str
+    source: str
+    tags: list[str]
+    time: float
+    private: bool = False
+
+
+class Change(NamedTuple):
+    version: int
+    #: Names the entry to a peer without showing its key.
+    digest: str
+    #: None if it is withdrawn.
+    entry: Entry | None
+
+
+class Standing(NamedTuple):
+    version: int
+    state: State
+    #: Whether peers may hold a copy of it.
+    published: bool
+
+
+class Usage(NamedTuple):
+    entries: int
+    bytes: int
+
+
+def insert(tx: Tx, digest: str, entry: Entry, terms: list[str], standing: Standing) -> None:
+    tx.run(
+        "INSERT INTO memories (source, digest, version, state, published, key, tags, written_at, content, "
+        "terms) VALUES (:source, :digest, :version, :state, :published, :key, :tags, :time, :content, "
+        ":terms)",
+        source=entry.source,
+        digest=digest,
+        version=standing.version,
+        state=standing.state,
+        published=int(standing.published),
+        key=entry.key,
+        tags=json.dumps(entry.tags),
+        time=entry.time,
+        content=entry.content,
+        terms=" ".join(terms),
+    )
+    if standing.state != "forgotten":
+        _add_to_totals(tx, entry.source, terms, entry.content, 1)
+
+
+def remove(tx: Tx, source: str, digest: str) -> None:
+    row = tx.one(
+        f"SELECT seq, state, terms, content FROM memories WHERE {_THIS}", source=source, digest=digest
+    )
+    if row is None:
+        return
+    seq, state, terms, content = row
+    tx.run("DELETE FROM memories WHERE seq = :seq", seq=seq)
+    tx.run("DELETE FROM memory_vectors WHERE seq = :seq", seq=seq)
+    if state != "forgotten":
+        _add_to_totals(tx, source, terms.split(), content, -1)
+
+
+def _add_to_totals(tx: Tx, source: str, terms: list[str], content: str, sign: int) -> None:
+    tx.run(
+        "INSERT INTO memory_sources VALUES (:source, :entries, :bytes, :terms) "
+        "ON CONFLICT (source) DO UPDATE SET entries = memory_sources.entries + :entries, "
+        "bytes = memory_sources.bytes + :bytes, terms = memory_sources.terms + :terms",
+        source=source,
+        entries=sign,
+        bytes=sign * len(content.encode()),
+        terms=sign * len(terms),
+    )
+    memory_index.add_to_frequencies(tx, set(terms), sign)
+    tx.announce(CHANGED)
+
+
+def standing(tx: Tx, source: str, digest: str) -> Standing | None:
+    row = tx.one(
+        f"SELECT version, state, published FROM memories WHERE {_THIS}", source=source, digest=digest
+    )
+    if row is None:
+        return None
+    version, state, published = row
+    return Standing(version, state, bool(published))
+
+
+def latest_version(tx: Tx, source: str) -> int:
+    return int(tx.value("SELECT max(version) FROM memories WHERE source = :source", source=source) or 0)
+
+
+def oldest_digest(tx: Tx, source: str) -> str:
+    query = "SELECT digest FROM memories WHERE source = :source ORDER BY version LIMIT 1"
+    return str(tx.value(query, source=source))
+
+
+def usage(tx: Tx, source: str) -> Usage:
+    row = tx.one("SELECT entries, bytes FROM memory_sources WHERE source = :source", source=source)
+    if row is None:
+        return Usage(0, 0)
+    return Usage(*row)
+
+
+def counts(tx: Tx) -> dict[str, int]:
+    """How many entries we hold from each source."""
+    rows = tx.all("SELECT source, entries FROM memory_sources WHERE entries > 0")
+    return {row[0]: row[1] for row in rows}
+
+
+def by_seq(tx: Tx, seqs: Iterable[int]) -> dict[int, Entry]:
+    listed = ", ".join(str(seq) for seq in [0, *seqs])  # No row is 0, and an empty list is not valid SQL.
+    return _select(tx, f"seq IN ({listed})")
+
+
+def newest(tx: Tx, limit: int) -> list[Entry]:
+    return list(_select(tx, "seq > 0 ORDER BY seq DESC LIMIT :limit", limit=limit).values())
+
+
+def newest_shared(tx: Tx, source: str, limit: int) -> list[Entry]:
+    condition = "source = :source AND state = 'shared' ORDER BY version DESC LIMIT :limit"
+    return list(_select(tx, condition, source=source, limit=limit).values())
+
+
+def changes(tx: Tx, source: str, after: int, *, limit: int, withdrawals_only: bool) -> list[Change]:
+    """The published rows after a version, oldest first."""
+    condition = "source = :source AND version > :after AND published = 1"
+    if withdrawals_only:
+        condition += " AND state != 'shared'"
+    rows = tx.all(
+        f"SELECT version, digest, state, {_COLUMNS} FROM memories WHERE {condition} "
+        "ORDER BY version LIMIT :limit",
+        source=source,
+        after=after,
+        limit=limit,
+    )
+    found = []
+    for version, digest, state, *columns in rows:
+        if state == "shared":
+            found.append(Change(version, digest, _entry(columns)))
+        else:
+            found.append(Change(version, digest, None))
+    return found
+
+
+def without_vectors(tx: Tx, limit: int) -> dict[int, Entry]:
+    """The entries after the last one that has a vector, oldest first."""
+    condition = "seq > (SELECT coalesce(max(seq), 0) FROM memory_vectors) ORDER BY seq LIMIT :limit"
+    return _select(tx, condition, limit=limit)
+
+
+def save_vectors(tx: Tx, vectors: dict[int, bytes]) -> None:
+    """The vector of an entry that has been removed meanwhile is dropped."""
+    for seq, vector in vectors.items():
+        tx.run(
+            "INSERT INTO memory_vectors SELECT seq, :vector FROM memories WHERE seq = :seq "
+            "ON CONFLICT DO NOTHING",
+            seq=seq,
+            vector=base64.b64encode(vector).decode(),
+        )
+
+
+def vectors_after(tx: Tx, after: int) -> dict[int, bytes]:
+    """In the order of their `seq`."""
+    rows = tx.all("SELECT seq, vector FROM memory_vectors WHERE seq > :after ORDER BY seq", after=after)
+    return {seq: base64.b64decode(vector) for seq, vector in rows}
+
+
+def _select(tx: Tx, condition: str, /, **values: Any) -> dict[int, Entry]:
+    rows = tx.all(
+        f"SELECT seq, {_COLUMNS} FROM memories WHERE state != 'forgotten' AND {condition}", **values
+    )
+    return {seq: _entry(columns) for seq, *columns in rows}
+
+
+def _entry(columns: Row) -> Entry:
+    key, content, source, tags, time, state = columns
+    return Entry(
+        key=key, content=content, source=source, tags=json.loads(tags), time=time, private=state == "private"
+    )
