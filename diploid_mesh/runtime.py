@@ -247,7 +247,7 @@ async def _with_plug_ins(node: Node) -> Node:
     if node.role != "client":
         pairing.plug_in(node)
         rotation.plug_in(node)
-        await log_mirror.plug_in(node)
+        await log_mirror.plug_in(node.store, node.tasks)
         await telegram.plug_in(node)
     if node.settings.memory.enabled:
         from diploid_mesh.memory import receiving

@@ -141,8 +141,8 @@ def _peer(identity: Identity, totals: Totals) -> Peer:
 
 
 async def health(node: Node) -> list[Check]:
-    probes: dict[str, Callable[[Node], Awaitable[str]]] = {
-        "key": partial(asyncio.to_thread, _key),
+    probes = {
+        "key": _key,
         "store": _store,
         "receiving": _receiving,
         "agent": _agent,
@@ -166,7 +166,11 @@ def failed(name: str, error: MeshError) -> Check:
     return Check(name, False, error.cause, error.cure or "correct this and check again")
 
 
-def _key(node: Node) -> str:
+async def _key(node: Node) -> str:
+    return await asyncio.to_thread(_key_on_disk, node)
+
+
+def _key_on_disk(node: Node) -> str:
     on_disk = own.load(
         node.settings.model_copy(update={"agent_name": node.name}), node.own.vault, create=False
     )
@@ -241,4 +245,6 @@ async def _registry(node: Node) -> str:
         raise MeshError(
             f"the registry lists {node.name} with another key", cure="run `diploid-mesh registry publish`"
         )
-    return "reachable, and we are " + ("listed" if record else "not listed")
+    if record is None:
+        return "reachable, and we are not listed"
+    return "reachable, and we are listed"

@@ -39,16 +39,14 @@ def with_settings(*flags: str, quiet: bool = True) -> Callable[[Body], Callback]
         )
         @functools.wraps(body)
         def command(config: Path | None, **options: Any) -> None:
-            given: dict[str, Any] = {}
-            for name in ("agent_name", "vault_path", *flags):
-                section, _, key = name.rpartition("__")
-                (given.setdefault(section, {}) if section else given)[key] = options.pop(name)
+            given = _take_settings(options, ("agent_name", "vault_path", *flags))
             try:
-                logs.configure("warning")
+                logs.configure("warning")  # Loading the settings may already have something to say.
                 values = settings.load(given, config)
-                logs.configure(
-                    "error" if quiet and values.log_level != "debug" else values.log_level, values.log_format
-                )
+                level = values.log_level
+                if quiet and level != "debug":
+                    level = "error"
+                logs.configure(level, values.log_format)
                 with asyncio.Runner(loop_factory=new_loop) as runner:
                     runner.run(body(values, **options))
             except MeshError as error:
@@ -57,6 +55,18 @@ def with_settings(*flags: str, quiet: bool = True) -> Callable[[Body], Callback]
         return command
 
     return decorate
+
+
+def _take_settings(options: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """Move these out of `options`, into the shape of a settings file."""
+    given: dict[str, Any] = {}
+    for name in names:
+        section, _, key = name.rpartition("__")
+        if section:
+            given.setdefault(section, {})[key] = options.pop(name)
+        else:
+            given[key] = options.pop(name)
+    return given
 
 
 def with_node(*flags: str) -> Callable[[Body], Callback]:
@@ -76,10 +86,10 @@ def with_node(*flags: str) -> Callable[[Body], Callback]:
 
 def read_text(argument: str) -> str:
     """`-` is stdin."""
+    if argument != "-":
+        return argument
     try:
-        return (
-            sys.stdin.buffer.read(4 * MAX_REQUEST_BYTES).decode("utf-8-sig") if argument == "-" else argument
-        )
+        return sys.stdin.buffer.read(4 * MAX_REQUEST_BYTES).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise click.ClickException(
             "stdin is not UTF-8 text of at most 1 MiB; convert or shorten it"

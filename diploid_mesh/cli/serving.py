@@ -136,11 +136,10 @@ async def mcp(
         tools = server.build(node, caller, push=push, daily=bool(window))
         if window and caller.is_window:
             waking.plug_in(node, tools, chat_id, _bell(window, node, tools))
-        serving = asyncio.create_task(
-            transports.over_stdio(tools, handshake_only=channel)
-            if http_port is None
-            else transports.over_http(tools, node, http_host, http_port)
-        )
+        if http_port is None:
+            serving = asyncio.create_task(transports.over_stdio(tools, handshake_only=channel))
+        else:
+            serving = asyncio.create_task(transports.over_http(tools, node, http_host, http_port))
         await asyncio.wait([serving, node.tasks.spawn(_wait(stop))], return_when=asyncio.FIRST_COMPLETED)
         if serving.done():
             return serving.result()

@@ -22,6 +22,9 @@ class Boot:
 
     async def if_first_turn(self, message: Message) -> str | None:
         """For hosts that have no sessions to go by."""
-        if self._team.name and await self._store.read(conversations.is_first_turn, message):
-            return await asyncio.to_thread(self.package, message.body)
-        return None
+        if not self._team.name:
+            return None
+        is_first: bool = await self._store.read(conversations.is_first_turn, message)
+        if not is_first:
+            return None
+        return await asyncio.to_thread(self.package, message.body)

@@ -38,7 +38,7 @@ class Channel:
             result = as_dict(result)
             result["capabilities"].setdefault("experimental", {})["claude/channel"] = {}
         elif ctx.method == "notifications/initialized":
-            self._node.tasks.spawn(self._push(ctx.session))
+            self._node.tasks.keep("push to the MCP client", lambda: self._push(ctx.session))
         return result
 
     async def _push(self, session: ServerSession) -> None:

@@ -3,10 +3,12 @@
 from collections.abc import Awaitable, Callable, Iterable
 from typing import NamedTuple
 
-from diploid_mesh.node import Node, leads
+from diploid_mesh.node import leads
 from diploid_mesh.store import notices
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.notices import Event, Notice
+from diploid_mesh.store.store import Store
+from diploid_mesh.supervisor import Supervisor
 
 
 class Line(NamedTuple):
@@ -28,26 +30,36 @@ class Line(NamedTuple):
 
 def line(notice: Notice, own_name: str) -> Line:
     envelope = notice.message.envelope(own_name)
-    body = f"[{notice.event.upper()}: {notice.detail}] {envelope.body}" if notice.detail else envelope.body
+    body = envelope.body
+    if notice.detail:
+        body = f"[{notice.event.upper()}: {notice.detail}] {body}"
     return Line(envelope.sender, envelope.recipient, body, envelope.action, envelope.reply, envelope.id)
 
 
 async def follow(
-    node: Node, subscriber: str, events: Iterable[Event], tell: Callable[[Notice], Awaitable[None]]
+    store: Store,
+    tasks: Supervisor,
+    subscriber: str,
+    events: Iterable[Event],
+    tell: Callable[[Notice], Awaitable[None]],
 ) -> None:
     """Subscribe, and from now on `tell` each notice. One that raises is told again."""
 
     def next_for_us(tx: Tx) -> Notice | None:
         notice = notices.oldest(tx, subscriber)
-        return notice if notice and leads(tx) else None
+        if notice and leads(tx):  # One process tells, or each replica would.
+            return notice
+        return None
 
     async def pump() -> None:
-        with node.store.watch(notices.POSTED) as watch:
+        with store.watch(notices.POSTED) as watch:
             while True:
-                while notice := await node.store.read(next_for_us):
-                    await tell(notice)
-                    await node.store.write(notices.finish, notice)
-                await watch.wait(5)
+                notice = await store.read(next_for_us)
+                if notice is None:
+                    await watch.wait(5)
+                    continue
+                await tell(notice)
+                await store.write(notices.finish, notice)
 
-    await node.store.write(notices.subscribe, subscriber, events)
-    node.tasks.keep(f"{subscriber} mirror", pump)
+    await store.write(notices.subscribe, subscriber, events)
+    tasks.keep(f"{subscriber} mirror", pump)

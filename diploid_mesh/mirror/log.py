@@ -3,13 +3,14 @@
 import logging
 
 from diploid_mesh.mirror import feed
-from diploid_mesh.node import Node
 from diploid_mesh.store.notices import Notice
+from diploid_mesh.store.store import Store
+from diploid_mesh.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
 
 
-async def plug_in(node: Node) -> None:
+async def plug_in(store: Store, tasks: Supervisor) -> None:
     async def tell(notice: Notice) -> None:
         log.warning(
             "message %s from %s: %s",
@@ -19,4 +20,4 @@ async def plug_in(node: Node) -> None:
             extra=notice.message.logged,
         )
 
-    await feed.follow(node, "log", ["alert"], tell)
+    await feed.follow(store, tasks, "log", ["alert"], tell)

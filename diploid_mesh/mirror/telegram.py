@@ -32,7 +32,7 @@ async def plug_in(node: Node, sleep: Sleep = asyncio.sleep) -> None:
         events: list[Event] = ["delivered", "failed", "alert"]
         if node.settings.telegram.inbound:
             events.append("received")
-        await feed.follow(node, _SUBSCRIBER, events, _Bot(node, sleep).tell)
+        await feed.follow(node.store, node.tasks, _SUBSCRIBER, events, _Bot(node, sleep).tell)
     elif node.role == "server":
         await node.store.write(notices.subscribe, _SUBSCRIBER, [])
 

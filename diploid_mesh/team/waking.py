@@ -25,13 +25,13 @@ async def wake_team(settings: Settings, task: str, team_name: str, turn: str = "
     names: list[str] = [found["agent"] for found in result["wake"]]
     sent, sender = [], settings.team.agent or "lead"
     async with AsyncExitStack() as stack:
-        if settings.agent_name or await asyncio.to_thread(
-            own.local_names, settings, Vault(settings.vault_path)
-        ):
+        local_names = await asyncio.to_thread(_local_names, settings)
+        if local_names:
             node = await stack.enter_async_context(open_node(settings))
             sender = settings.team.agent or node.name
             names = [name for name in names if name.lower() not in (node.name, sender.lower())]
-            if peers := [name for name in names if await _is_peer(node, name.lower())]:
+            peers = [name for name in names if await _is_peer(node, name.lower())]
+            if peers:
                 # First, so that a refusal by the turn rules leaves the inbox files alone too.
                 caller = replace(await ancestry.caller(node, is_model=True), token=turn or None)
                 sent = await broadcasting.broadcast(
@@ -45,11 +45,17 @@ async def wake_team(settings: Settings, task: str, team_name: str, turn: str = "
             filed.append(name)
         except MeshError as error:  # Others have been woken, so the call as a whole must not look failed.
             problems.append(f"{name}: {error}")
-    return (
-        result
-        | {"sent": [asdict(one) for one in sent], "inboxes": filed}
-        | ({"problems": problems} if problems else {})
-    )
+    result["sent"] = [asdict(one) for one in sent]
+    result["inboxes"] = filed
+    if problems:
+        result["problems"] = problems
+    return result
+
+
+def _local_names(settings: Settings) -> list[str]:
+    if settings.agent_name:
+        return [settings.agent_name]
+    return own.local_names(settings, Vault(settings.vault_path))
 
 
 async def _is_peer(node: Node, name: str) -> bool:

@@ -111,7 +111,9 @@ class Bridge:
             saved = await asyncio.to_thread(state_file.read, path)
             await node.store.write(state_file.take_over, chat_id, saved)
         self.host = await asyncio.to_thread(HarnessHost, self._runtime, self.refresh)
-        await feed.follow(node, "harness", ["delivered", "failed", "alert", "dsn"], self._tell)
+        await feed.follow(
+            node.store, node.tasks, "harness", ["delivered", "failed", "alert", "dsn"], self._tell
+        )
         return self.host
 
     def _state_files(self) -> list[tuple[str, Path]]:
