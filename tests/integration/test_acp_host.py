@@ -235,7 +235,7 @@ async def test_upkeep_needs_the_kind_other(run, capabilities):
     *refused, status, allowed = [event["result"] for event in agent.events("tool")]
     assert ["--acp-allow other" in result["refused"] for result in refused] == [True] * 6
     assert status["name"] == "ada"
-    assert allowed["identity"]["role"] == "boss"
+    assert allowed["identity"]["name"] == "ada"
 
 
 async def test_an_agent_that_cannot_start_is_quoted_and_its_mail_waits(hosted):
