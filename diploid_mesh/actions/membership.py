@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from diploid_mesh.dialer import permitted
 from diploid_mesh.directory.own import on_this_machine
 from diploid_mesh.directory.trust import SyncReport
 from diploid_mesh.errors import ConfigError, MeshError, RegistryError
@@ -72,12 +71,11 @@ async def vetted_url(node: Node, url: str | None) -> str | None:
     is_ours = url == ours or (
         on_this_machine(found) and (not ours or urlsplit(ours).port == urlsplit(url).port)
     )
-    for address in found:
-        permitted(
-            addresses.host_of(url),
-            [address],
-            Scope.PRIVATE if is_ours or node.settings.allow_loopback else Scope.PUBLIC,
-        )
+    reach = Scope.PUBLIC
+    if is_ours or node.settings.allow_loopback:
+        reach = Scope.PRIVATE
+    for address in found:  # Each must pass, since a peer may dial any of them.
+        addresses.permitted(addresses.host_of(url), [address], reach)
     return url
 
 
@@ -101,7 +99,9 @@ async def publish(
         )
     ttl = node.settings.registry_ttl if ttl is None else ttl
     record: dict[str, Any] = {"url": identity.url, "role": identity.role, "description": identity.description}
-    await registry.publish(record | ({"ttl": ttl} if ttl else {}))
+    if ttl:
+        record["ttl"] = ttl
+    await registry.publish(record)
     await node.store.write(keyvalue.put, "registry", registry.url, str(ttl))
     return card(node)
 
@@ -112,11 +112,14 @@ async def deregister(node: Node, name: str | None = None) -> bool:
     name = (name or node.name).lower()
     if name == node.name:
         await node.store.write(keyvalue.drop, "registry", registry.url)
-    elif (record := await registry.get(name)) and record.key != node.own.key.public_key():
+    record = await registry.get(name)
+    if record is None:
+        return False
+    if name != node.name and record.key != node.own.key.public_key():
         raise RegistryError(
             f"only {name} can deregister itself", cure="`diploid-mesh peers remove` edits the vault"
         )
-    return await registry.deregister(name)
+    return await registry.deregister(record.listed_as)
 
 
 async def join(node: Node) -> SyncReport:

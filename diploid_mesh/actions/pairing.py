@@ -27,7 +27,8 @@ def plug_in(node: Node) -> None:
 
 
 async def invite(node: Node, minutes: float = DEFAULT_MINUTES) -> Invite:
-    if not (url := node.own.url):
+    url = node.own.url
+    if not url:
         raise ConfigError(f"{node.name} has no URL yet", cure="start `diploid-mesh serve` first")
     made = Invite(node.name, url, node.own.key.public_key(), secrets.token_hex(invites.SECRET_BYTES))
 
@@ -48,7 +49,7 @@ async def join(node: Node, inviter: Invite) -> None:
     assert own and own.url
     if inviter.name == node.name:
         raise MeshError(f"the inviter is called {node.name} too", cure="join with another --name")
-    node.own.vault.require_same_key(inviter.name, inviter.key)
+    node.own.vault.require_claimable(inviter.name, inviter.key)
     if addresses.is_loopback(addresses.host_of(own.url)) and not await _is_on_this_machine(node, inviter.url):
         raise MeshError(
             f"{inviter.name} could not answer to {own.url}",
@@ -66,13 +67,14 @@ async def join(node: Node, inviter: Invite) -> None:
     reply = await node.link.exchange(
         inviter.name, inviter.url, addresses.Scope.PRIVATE, inviter.key, _KIND, offer
     )
-    if reply.answer is None:
-        wrong_key = f"what answers at {inviter.url} does not hold the key in the code; ask for a new code"
+    if reply.answer is None and reply.outcome.has_arrived:
         raise MeshError(
-            wrong_key if reply.response.status == 200 else f"{inviter.name} refused: {reply.outcome.detail}"
+            f"what answers at {inviter.url} does not hold the key in the code", cure="ask for a new code"
         )
+    if reply.answer is None:
+        raise MeshError(f"{inviter.name} refused: {reply.outcome.detail}")
     fields = _about(reply.answer) | {"url": inviter.url, "public_only_url": None}
-    await asyncio.to_thread(node.own.vault.save, inviter.name, inviter.key, replace_key=False, **fields)
+    await asyncio.to_thread(node.own.vault.learn, inviter.name, inviter.key, **fields)
 
 
 async def _is_on_this_machine(node: Node, url: str) -> bool:
@@ -109,10 +111,10 @@ async def _welcome(node: Node, request: Request) -> dict[str, Any]:
     try:
         if name == node.name or not envelope.is_name(name):
             raise ConfigError(f"{name} cannot join under that name")
-        vault.require_same_key(name, key)
+        vault.require_claimable(name, key)
         await node.store.write(use, known)
         fields = _about(frame.data) | await node.directory.learned_url(url, source=node.own.url or "")
-        await asyncio.to_thread(vault.save, name, key, replace_key=False, **fields)
+        await asyncio.to_thread(vault.learn, name, key, **fields)
     except ConfigError as error:
         log.warning("cannot pair with %s: %s", name, error)
         raise RejectedError(

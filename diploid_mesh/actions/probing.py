@@ -2,13 +2,13 @@
 
 import time
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
 
 from diploid_mesh.directory.identity import Identity
 from diploid_mesh.errors import MeshError, UnreachableError
-from diploid_mesh.links.http.link import FrameReply
 from diploid_mesh.node import Node
-from diploid_mesh.protocol import signing, wire
+from diploid_mesh.protocol import answers, signing, wire
+
+_SET_CLOCKS = "synchronise both clocks with NTP"
 
 
 @dataclass(frozen=True)
@@ -31,21 +31,22 @@ async def probe(node: Node, peer: Identity) -> Probed:
         reply = await node.link.exchange(peer.name, peer.url, reach, peer.key, "probe", {})
     except UnreachableError as error:
         raise UnreachableError(f"unreachable: {error}", cure=wrong_url) from error
-    status, said = reply.response.status, reply.outcome.detail
-    fields = wire.json_object(reply.response.body) or {}
-    skew = _skew(reply)
-    if (skew is not None and abs(skew) > node.settings.replay_window_ttl) or "X-Mesh-Timestamp is" in said:
-        how = said if skew is None or abs(skew) < 2 else f"its clock is {abs(skew):.0f} s {_side(skew)} ours"
-        raise MeshError(f"clock skew: {how}", cure="synchronise both clocks with NTP")
+    answer, said = reply.outcome.name, reply.outcome.detail
+    skew = answers.seconds_until(reply.response.headers.get("date"), time.time())
+
+    if skew is not None and abs(skew) > node.settings.replay_window_ttl:
+        raise MeshError(f"clock skew: its clock is {wire.describe_skew(skew)} ours", cure=_SET_CLOCKS)
+    if answer == "clock-skew":
+        raise MeshError(f"clock skew: {said}", cure=_SET_CLOCKS)
     if reply.answer is not None:
-        return Probed(True, not reply.by_previous_key, skew)
-    if "proofs" in fields:
+        return Probed(takes_frames=True, knows_us=not reply.by_previous_key, skew=skew)
+    if "proofs" in (wire.json_object(reply.response.body) or {}):
         raise MeshError(
             f"wrong key: what answers at {peer.url} does not hold {signing.fingerprint(peer.key)}",
             cure=f"compare with its `whoami`, then run `diploid-mesh peers add {peer.name} --replace-key "
             "--key KEY`",
         )
-    if status == 403 and "is blocked here" in said:
+    if answer == "blocked":
         raise MeshError(
             "it blocks us", cure=f"its operator can run `diploid-mesh peers policy {node.name} allow`"
         )
@@ -54,20 +55,14 @@ async def probe(node: Node, peer: Identity) -> Probed:
         raise MeshError(
             f"it does not accept our key ({said})", cure=f"its operator must give {node.name} the key {key}"
         )
-    if reply.outcome.code == "not-found" or status in (405, 501):
+    if answer == "wrong-recipient":
         raise MeshError(f"wrong URL: {peer.url} answered {said}", cure=wrong_url)
+    if answer == "not-a-peer" or reply.response.status == 501:
+        raise UnreachableError(f"wrong URL: {peer.url} answered {said}", cure=wrong_url)
     if reply.is_busy:
         raise UnreachableError(f"it is not ready ({said})", cure="see its log")
-    # Hermes answers 400 and OpenClaw 200 once the signature has passed. diploid-mesh 0.1 answers 500 to all.
-    return Probed(False, None if status == 500 else not reply.by_previous_key, skew)
-
-
-def _side(skew: float) -> str:
-    return "ahead of" if skew > 0 else "behind"
-
-
-def _skew(reply: FrameReply) -> float | None:
-    try:
-        return parsedate_to_datetime(reply.response.headers["date"]).timestamp() - time.time()
-    except (KeyError, ValueError, OverflowError):
-        return None
+    if answer == "bad-request":
+        # Hermes finds that a frame is no message only after the signature has passed.
+        return Probed(takes_frames=False, knows_us=not reply.by_previous_key, skew=skew)
+    # OpenClaw and diploid-mesh 0.1 turn a frame away before they look at the key.
+    return Probed(takes_frames=False, knows_us=None, skew=skew)

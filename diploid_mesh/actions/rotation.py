@@ -1,13 +1,20 @@
-"""Changing our key, and taking word of a peer's change."""
+"""Changing our key, and taking word of a peer's change.
+
+We keep two keys at most, and a peer takes news of a new key only if the one that it knows has signed it. So a
+rotation must not begin while a peer still depends on the previous key, which it would overwrite. The store
+notes a rotation before any file changes, and forgets it in the transaction that queues the news. While that
+note stands, `rotate` finishes the earlier rotation and makes no further key.
+"""
 
 import asyncio
 import logging
 import time
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from diploid_mesh.actions import membership, probing
+from diploid_mesh.directory import identity
 from diploid_mesh.directory.identity import Identity
 from diploid_mesh.errors import MeshError, RejectedError, UnreachableError
 from diploid_mesh.mail.parcels import Sender
@@ -15,6 +22,7 @@ from diploid_mesh.node import Node
 from diploid_mesh.protocol import signing
 from diploid_mesh.protocol.frames import Frame
 from diploid_mesh.store import frames, keyvalue
+from diploid_mesh.store.database import Tx
 from diploid_mesh.store.frames import QueuedFrame
 
 log = logging.getLogger(__name__)
@@ -24,6 +32,10 @@ DEFAULT_OVERLAP_HOURS = 72.0
 MAX_OVERLAP_HOURS = 30 * 24.0
 _KIND = "rotate"
 _AT_ONCE = 32
+# Where the store keeps the fingerprint of a key that is being replaced.
+_UNFINISHED = ("rotation", "unfinished")
+
+Standing = Literal["present-key", "previous-key", "unreachable", "unknown"]
 
 
 @dataclass
@@ -52,52 +64,92 @@ def _claim(name: str, old: signing.PublicKey) -> bytes:
 async def rotate(
     node: Node, overlap_hours: float = DEFAULT_OVERLAP_HOURS, *, force: bool = False
 ) -> Rotation:
-    if not force and (untold := await node.store.read(frames.waiting, _KIND)):
-        raise MeshError(
-            f"{', '.join(sorted(untold))} did not hear of the last key yet, and would be cut off",
-            cure="wait, or pass --force and update them by hand",
-        )
-    old, until = node.own.key.public_key(), time.time() + 3600 * overlap_hours
-    await asyncio.to_thread(node.own.rotate, until)
+    until = time.time() + 3600 * overlap_hours
+    identities, broken = await asyncio.to_thread(node.own.vault.survey)
+    peers = [peer for peer in identities if peer.name != node.name]
+    old, notes = node.own.key.public_key(), []
+
+    being_replaced = await node.store.read(keyvalue.get, *_UNFINISHED)
+    if being_replaced not in (None, signing.fingerprint(old)):
+        old = await asyncio.to_thread(node.own.finish_rotation, until)
+        notes.append("The last rotation had been cut off, so this finished it and made no further key.")
+    else:
+        if not force:
+            await _require_previous_key_unneeded(node, peers)
+        await node.store.write(keyvalue.put, *_UNFINISHED, signing.fingerprint(old))
+        await asyncio.to_thread(node.own.rotate, until)
+
     card = membership.card(node)
-    report = Rotation(card.public_key, card.fingerprint, until)
     news = {
         "key": card.public_key,
         "until": until,
         "proof": signing.sign(node.own.key, _claim(node.name, old)),
     }
-    identities, broken = node.own.vault.survey()
-    peers = [peer for peer in identities if peer.name != node.name]
-    report.manual += broken
-    # Queued for all before any is tried, so that an interruption leaves no one out.
-    queued = await node.store.write(lambda tx: [frames.queue(tx, peer.name, _KIND, news) for peer in peers])
-    slots = asyncio.Semaphore(_AT_ONCE)
 
-    async def tell(peer: Identity, frame: QueuedFrame) -> list[str]:
-        async with slots:
-            await node.frame_courier.send_now(frame)
-            try:
-                return report.updated if (await probing.probe(node, peer)).knows_us else report.manual
-            except UnreachableError:
-                return report.unreachable
-            except MeshError:
-                return report.manual
+    def queue_for_all(tx: Tx) -> list[QueuedFrame]:
+        keyvalue.drop(tx, *_UNFINISHED)
+        return [frames.queue(tx, peer.name, _KIND, news) for peer in peers]
 
-    for peer, group in zip(peers, await asyncio.gather(*map(tell, peers, queued)), strict=True):
-        group.append(peer.name)
-    report.note = await _republish(node)
+    queued = await node.store.write(queue_for_all)
+    report = Rotation(card.public_key, card.fingerprint, until, manual=list(broken))
+    for name, standing in (await _standings(node, peers, queued)).items():
+        if standing == "present-key":
+            report.updated.append(name)
+        elif standing == "unreachable":
+            report.unreachable.append(name)
+        else:
+            report.manual.append(name)
+    try:
+        await _republish(node)
+    except MeshError as error:
+        notes.append(f"The registry still has the old key ({error}); run `diploid-mesh registry publish`.")
+    report.note = " ".join(notes) or None
     return report
 
 
-async def _republish(node: Node) -> str | None:
-    try:
-        if node.settings.registry_url and (
-            ttl := await node.store.read(keyvalue.get, "registry", node.directory.registry.url)
-        ):
-            await membership.publish(node, ttl=int(ttl))
-    except MeshError as error:
-        return f"The registry still has the old key ({error}); run `diploid-mesh registry publish`."
-    return None
+async def _require_previous_key_unneeded(node: Node, peers: list[Identity]) -> None:
+    untold = set(await node.store.read(frames.waiting, _KIND))
+    if not untold and len(node.own.keys()) > 1:
+        standings = await _standings(node, peers, [])
+        untold = {name for name, standing in standings.items() if standing == "previous-key"}
+    if untold:
+        raise MeshError(
+            f"{', '.join(sorted(untold))} did not hear of the last key yet, and would be cut off",
+            cure="wait, or pass --force and update them by hand",
+        )
+
+
+async def _standings(node: Node, peers: list[Identity], news: list[QueuedFrame]) -> dict[str, Standing]:
+    """Which of our keys each peer accepts, once it has been sent its frame in `news`, if it has one."""
+    slots = asyncio.Semaphore(_AT_ONCE)
+    frame_for = {frame.peer: frame for frame in news}
+
+    async def ask(peer: Identity) -> Standing:
+        async with slots:
+            if peer.name in frame_for:
+                await node.frame_courier.send_now(frame_for[peer.name])
+            try:
+                probed = await probing.probe(node, peer)
+            except UnreachableError:
+                return "unreachable"
+            except MeshError:
+                return "unknown"
+        if probed.knows_us is None:
+            return "unknown"
+        if probed.knows_us:
+            return "present-key"
+        return "previous-key"
+
+    standings = await asyncio.gather(*map(ask, peers))
+    return {peer.name: standing for peer, standing in zip(peers, standings, strict=True)}
+
+
+async def _republish(node: Node) -> None:
+    if not node.settings.registry_url:
+        return
+    ttl = await node.store.read(keyvalue.get, "registry", node.directory.registry.url)
+    if ttl is not None:
+        await membership.publish(node, ttl=int(ttl))
 
 
 async def _take_new_key(node: Node, sender: Sender, frame: Frame) -> dict[str, Any]:
@@ -111,7 +163,7 @@ async def _take_new_key(node: Node, sender: Sender, frame: Frame) -> dict[str, A
         raise RejectedError(400, '"proof" is not signed by the new key')
     if not isinstance(until, int | float) or not until >= 0:
         raise RejectedError(400, '"until" must be Unix seconds')
-    overlap = known.as_previous(min(until, time.time() + 3600 * MAX_OVERLAP_HOURS))
+    overlap = identity.overlap(known.key, min(until, time.time() + 3600 * MAX_OVERLAP_HOURS))
     await asyncio.to_thread(vault.save, known.name, new, replace_key=True, **overlap)
     log.warning("%s changed its key to %s", known.name, signing.fingerprint(new))
     return {}

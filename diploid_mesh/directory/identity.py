@@ -61,14 +61,15 @@ class Identity:
     def previous_keys(self, now: float) -> list[signing.PublicKey]:
         return [self.previous[0]] if self.previous and now < self.previous[1] else []
 
-    def as_previous(self, until: float) -> dict[str, str | None]:
-        """The fields that keep the present key valid beside a new one."""
-        moment = datetime.fromtimestamp(until, UTC).isoformat(timespec="seconds")
-        return {"previous_key": signing.public_base64(self.key), "previous_key_until": moment}
-
     def reach(self, allow_loopback: bool) -> addresses.Scope:
         guarded = self.url == self.public_only_url and not (allow_loopback or self.allow_loopback)
         return addresses.Scope.PUBLIC if guarded else addresses.Scope.PRIVATE
+
+
+def overlap(previous: signing.PublicKey, until: float) -> dict[str, str | None]:
+    """The fields that keep a key valid beside its successor."""
+    moment = datetime.fromtimestamp(until, UTC).isoformat(timespec="seconds")
+    return {"previous_key": signing.public_base64(previous), "previous_key_until": moment}
 
 
 def read(name: str, path: Path) -> Identity:

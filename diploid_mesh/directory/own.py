@@ -7,7 +7,7 @@ from pathlib import Path
 import ifaddr
 
 from diploid_mesh import files
-from diploid_mesh.directory import keys
+from diploid_mesh.directory import identity, keys
 from diploid_mesh.directory.identity import Identity
 from diploid_mesh.directory.vault import Vault
 from diploid_mesh.errors import ConfigError
@@ -48,19 +48,25 @@ class Own:
 
     def rotate(self, old_key_until: float) -> None:
         """In an order that `load` can finish after a crash, and that never leaves a key without a copy."""
-        known = self.register()
+        self.require_vault_key()
+        self.register()
         files.write_atomic(keys.previous_path(self.key_path), files.read_bytes(self.key_path))
         keys.create(self.key_path, replace=True)
-        self.vault.save(
-            self.name, self.key.public_key(), replace_key=True, **known.as_previous(old_key_until)
-        )
+        self.finish_rotation(old_key_until)
+
+    def finish_rotation(self, old_key_until: float) -> signing.PublicKey:
+        """Make the vault agree with the two key files. Returns the previous key."""
+        previous = keys.load(keys.previous_path(self.key_path))
+        overlap = identity.overlap(previous.public_key(), old_key_until)
+        self.vault.save(self.name, self.key.public_key(), replace_key=True, **overlap)
+        self._previous = previous
+        return previous.public_key()
 
     def require_vault_key(self) -> None:
         known = self.identity
         if known and known.key_text and known.key != self.key.public_key():
             if self._previous and known.key == self._previous.public_key():
-                overlap = known.as_previous(time.time() + _RECOVERED_OVERLAP)
-                self.vault.save(self.name, self.key.public_key(), replace_key=True, **overlap)
+                self.finish_rotation(time.time() + _RECOVERED_OVERLAP)
                 return
             raise ConfigError(
                 f"{known.path}: public_key: wrong key, it does not belong to {self.key_path}",
@@ -73,7 +79,10 @@ class Own:
 
     @property
     def url(self) -> str | None:
-        return known.url if (known := self.identity) else None
+        known = self.identity
+        if known is None:
+            return None
+        return known.url
 
     def register(self, **fields: str | None) -> Identity:
         """Put our identity in the vault, with those of `fields` that are given. Writes only on a change."""

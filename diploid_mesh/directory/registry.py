@@ -1,5 +1,7 @@
 """The client of a mesh-peer-registry server. Nothing that it returns is trusted yet."""
 
+import asyncio
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +16,8 @@ MAX_PEERS = 10_000
 _PAGE = 200
 _MAX_REPLY_BYTES = 4 * 1024 * 1024
 _TIMEOUT = 5.0
+# Any stranger's name sets off a search of the whole list, so one listing serves all for this long.
+_LISTING_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,8 @@ class Record:
     key: signing.PublicKey
     role: str
     description: str
+    #: The name as the registry spells it. Its names are case-sensitive, and the mesh's are not.
+    listed_as: str
 
 
 def parse_record(fields: object) -> Record:
@@ -39,6 +45,7 @@ def parse_record(fields: object) -> Record:
             signing.parse_public_key(str(fields.get("public_key", ""))),
             role_line(str(fields.get("role") or "agent")),
             description_line(str(fields.get("description") or "")),
+            listed_as=name,
         )
     except ValueError as error:
         raise ValueError(f"{one_line(name, 128)}: {error}") from error
@@ -55,14 +62,37 @@ class Registry:
     def __init__(self, url: str, settings: Settings, own: Own, dialer: Dialer) -> None:
         self.url = url.rstrip("/")
         self._pin, self._own, self._dialer = settings.registry_pin, own, dialer
+        self._listing = asyncio.Lock()
+        self._spellings: dict[str, str] = {}
+        self._spellings_until = 0.0
 
     async def get(self, name: str) -> Record | None:
+        """The record of that name, in whichever letter case it was registered."""
+        name = name.lower()
         found = await self._call("GET", _path_of(name))
+        if found is None:
+            spelling = await self._spelling_of(name)
+            if spelling:
+                found = await self._call("GET", _path_of(spelling))
+        if found is None:
+            return None
         try:
-            record = None if found is None else parse_record(found)
+            record = parse_record(found)
         except ValueError as error:
             raise RegistryError(f"the registry's record is unusable: {error}") from error
-        return record if record and record.name == name.lower() else None
+        if record.name != name:
+            return None
+        return record
+
+    async def _spelling_of(self, name: str) -> str | None:
+        async with self._listing:
+            if time.monotonic() >= self._spellings_until:
+                listed = [
+                    str(fields.get("name")) for fields in await self.everyone() if isinstance(fields, dict)
+                ]
+                self._spellings = {spelling.lower(): spelling for spelling in listed}
+                self._spellings_until = time.monotonic() + _LISTING_SECONDS
+        return self._spellings.get(name)
 
     async def everyone(self) -> list[object]:
         records: list[object] = []
@@ -101,7 +131,7 @@ class Registry:
     async def _call(
         self, method: str, path: str, *, signed: dict[str, Any] | None = None, send_body: bool = False
     ) -> dict[str, Any] | None:
-        """The answer's JSON, or None for a 404."""
+        """The answer's JSON, or None if the registry has no such entry."""
         headers, body = {}, None
         if signed is not None:
             canonical = signing.canonical_json(signed)
@@ -125,10 +155,14 @@ class Registry:
             raise RegistryError(
                 f"the registry is unavailable: {error}", cure="start it, or correct registry_url"
             ) from error
-        if response.status == 404:
-            return None
         fields = wire.json_object(response.body)
-        if response.status != 200 or fields is None:
-            said = one_line(str((fields or {}).get("error", "no registry answer; check registry_url")))
-            raise RegistryError(f"the registry answered HTTP {response.status}: {said}")
-        return fields
+        if response.status == 200 and fields is not None:
+            return fields
+        said = (fields or {}).get("error")
+        if response.status == 404 and said == "not found":  # Any other 404 is a proxy's, and tells nothing.
+            return None
+        if said is None:
+            raise RegistryError(
+                f"the registry answered HTTP {response.status}: no registry answer", cure="check registry_url"
+            )
+        raise RegistryError(f"the registry answered HTTP {response.status}: {one_line(str(said))}")

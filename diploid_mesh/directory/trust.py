@@ -46,9 +46,11 @@ class Directory:
 
     async def find(self, name: str) -> Identity | None:
         """A peer to send to: from the vault, or pinned from the registry on this first use."""
-        if known := self.vault.get(name):
+        known = self.vault.get(name)
+        if known:
             return known
-        if record := await self.look_up(name):
+        record = await self.look_up(name)
+        if record:
             await self.pin(record)
         return self.vault.get(name)
 
@@ -65,7 +67,7 @@ class Directory:
             self._lookups[name] = now + _LOOKUP_SECONDS, asyncio.create_task(self._fetch(name))
         found = await asyncio.shield(self._lookups[name][1])
         if isinstance(found, RegistryError):
-            raise RegistryError(str(found))
+            raise RegistryError(found)
         return found
 
     async def _fetch(self, name: str) -> Record | RegistryError | None:
@@ -77,18 +79,19 @@ class Directory:
     async def pin(self, record: Record) -> Literal["added", "updated", "unchanged"]:
         """Raises ConfigError, and changes nothing, if the vault knows the name by another key."""
         known = self.vault.get(record.name)
-        if known and known.key != record.key:
+        if known and known.key_text and known.key != record.key:
             raise ConfigError(
                 f"{record.name}: the registry has the key {signing.fingerprint(record.key)} but the vault "
                 f"has {signing.fingerprint(known.key)}",
                 cure="nothing was changed. Ask its operator which is right",
             )
+        self.vault.require_claimable(record.name, record.key)
         if known and known.url == record.url:
             return "unchanged"
         fields = await self.learned_url(record.url, source=self.registry.url)
         if not known:
             fields |= {"role": record.role, "description": record.description, "source": "registry"}
-        await asyncio.to_thread(self.vault.save, record.name, record.key, replace_key=False, **fields)
+        await asyncio.to_thread(self.vault.learn, record.name, record.key, **fields)
         return "updated" if known else "added"
 
     async def learned_url(self, url: str, *, source: str) -> dict[str, str | None]:

@@ -44,6 +44,10 @@ class Vault:
     def has(self, name: str) -> bool:
         return next(self._paths(name), None) is not None
 
+    def has_folder(self, name: str) -> bool:
+        """True even in the moment when an editor has moved the identity file away to replace it."""
+        return any(name.lower() in self._listing(folder) for folder in self._folders)
+
     def require(self, name: str) -> None:
         if not self.has(name):
             raise MeshError(
@@ -68,38 +72,62 @@ class Vault:
     def save(
         self, name: str, key: signing.PublicKey, *, replace_key: bool = False, **fields: str | None
     ) -> Identity:
-        """Create or update an identity. A known key changes only with `replace_key`."""
+        """Create or update an identity, for the operator. A known key changes only with `replace_key`."""
+        with self._locked():
+            return self._write(name, key, replace_key, fields)
+
+    def learn(self, name: str, key: signing.PublicKey, **fields: str | None) -> Identity:
+        """Create or update an identity on the word of an invitation, discovery or the registry."""
+        with self._locked():
+            self.require_claimable(name, key)
+            return self._write(name, key, False, fields)
+
+    def require_claimable(self, name: str, key: signing.PublicKey) -> None:
+        """The network may give us a new name, or news of a name whose key it holds. An entry with no key
+        is the operator's to finish: its name may already have a chat and a policy."""
+        known = self.get(name)
+        if known and not known.key_text:
+            raise ConfigError(
+                f"{known.path}: {name} is in the vault with no key, and only the operator may give it one",
+                cure=f"run `diploid-mesh peers add {name} --key KEY`, or `peers remove {name}` first",
+            )
+        self._require_same_key(name, key)
+
+    def _write(
+        self, name: str, key: signing.PublicKey, replace_key: bool, fields: dict[str, str | None]
+    ) -> Identity:
         name = name.lower()
         if not envelope.is_name(name):
             raise ConfigError(f"{name[:140]!r} cannot be a name", cure=f"use {envelope.VALUE_RULE}")
-        if url := fields.get("url"):
+        url = fields.get("url")
+        if url:
             try:
                 fields["url"] = addresses.checked_url(url)
             except ValueError as error:
                 raise ConfigError(f"{name}: url: {error}") from error
-        with self._locked():
-            known = self.get(name)
-            changes: dict[str, str | None] = {}
-            if known is None:
-                changes = {"id": name, "name": name, "description": "", "role": "agent"}
-                changes["protocol"] = "hermes-webhook"
-            changes |= fields
-            if known is None or replace_key or not known.key_text:
-                # A key that the operator replaces by hand may be stolen, so an earlier overlap ends too.
-                changes = {"previous_key": None, "previous_key_until": None} | changes
-                changes["public_key"] = signing.public_pem(key)
-            else:
-                self.require_same_key(name, key)
-            in_place = known and known.path.parents[1] == self._folders[0]
-            path = known.path if known and in_place else self._folders[0] / name / _FILE
-            mode = known.path.stat().st_mode & 0o777 if known else 0o644
-            files.write_atomic(
-                path.resolve(), identity.edited(known.path if known else None, changes), mode=mode
-            )
-            self._listings.clear()
-            return identity.read(name, path)
+        known = self.get(name)
+        changes: dict[str, str | None] = {}
+        if known is None:
+            changes = {"id": name, "name": name, "description": "", "role": "agent"}
+            changes["protocol"] = "hermes-webhook"
+        changes |= fields
+        if known is None or replace_key or not known.key_text:
+            # A key that the operator replaces by hand may be stolen, so an earlier overlap ends too.
+            changes = {"previous_key": None, "previous_key_until": None} | changes
+            changes["public_key"] = signing.public_pem(key)
+        else:
+            self._require_same_key(name, key)
 
-    def require_same_key(self, name: str, key: signing.PublicKey) -> None:
+        source, path, mode = None, self._folders[0] / name / _FILE, 0o644
+        if known:
+            source, mode = known.path, known.path.stat().st_mode & 0o777
+            if known.path.parents[1] == self._folders[0]:
+                path = known.path
+        files.write_atomic(path.resolve(), identity.edited(source, changes), mode=mode)
+        self._listings.clear()
+        return identity.read(name, path)
+
+    def _require_same_key(self, name: str, key: signing.PublicKey) -> None:
         known = self.get(name)
         if known and known.key_text and known.key != key:
             raise ConfigError(

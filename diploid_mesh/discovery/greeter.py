@@ -55,7 +55,7 @@ class Greeter:
         """`card` is signed by its key. `dialled` is where it answered us; None if it came to us."""
         node = self._node
         known = node.own.vault.get(card.name)
-        if known and known.key != card.key:
+        if known and not (known.key_text and known.key == card.key):
             self._report_contest(known, card)
         elif card.name == node.name:
             return
@@ -68,15 +68,21 @@ class Greeter:
         elif dialled or not self._judging[card.name].locked():  # Replayed frames must not pile checks up.
             async with self._judging[card.name]:
                 known = node.own.vault.get(card.name)
-                await (self._follow(known, card, dialled) if known else self._admit(card, dialled))
+                if known:
+                    await self._follow(known, card, dialled)
+                else:
+                    await self._admit(card, dialled)
 
     def _report_contest(self, known: Identity, card: Card) -> None:
         if known.name not in self._contested:
             self._contested.add(known.name)
+            ours = "missing"
+            if known.key_text:
+                ours = signing.fingerprint(known.key)
             log.warning(
                 "a peer on the network claims the name %s with the key %s, but ours is %s; "
                 "nothing was changed, and further claims to this name are not logged",
-                *(known.name, signing.fingerprint(card.key), signing.fingerprint(known.key)),
+                *(known.name, signing.fingerprint(card.key), ours),
             )
 
     async def _admit(self, card: Card, dialled: str | None) -> None:
@@ -98,9 +104,10 @@ class Greeter:
             if there and (known.url in there.urls or not ours):
                 return
         # A frame can come from anywhere, so it earns no more reach than the peer had.
-        if url := dialled or await self._working_url(card, reach):
+        url = dialled or await self._working_url(card, reach)
+        if url:
             fields = {"url": url, "public_only_url": None, "source": known.source or found.SOURCE}
-            await asyncio.to_thread(node.own.vault.save, card.name, card.key, replace_key=False, **fields)
+            await asyncio.to_thread(node.own.vault.learn, card.name, card.key, **fields)
             await node.store.write(lanes.hurry, card.name)
             node.tasks.spawn(self._hurry_again(card.name))
             log.info("%s moved from %s to %s", card.name, known.url or "no URL", url)

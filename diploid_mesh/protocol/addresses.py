@@ -4,6 +4,8 @@ import ipaddress
 from enum import IntEnum
 from urllib.parse import urlsplit
 
+from diploid_mesh.errors import AddressBlockedError
+
 MAX_URL_LENGTH = 2048
 
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
@@ -23,14 +25,45 @@ def scope(address: str) -> Scope:
     """Raises ValueError if `address` is no IP address."""
     ip = ipaddress.ip_address(address)
     if isinstance(ip, ipaddress.IPv6Address):
-        wrapped = ipaddress.IPv4Address(int(ip) & 0xFFFFFFFF) if ip in _NAT64 else None
-        ip = ip.ipv4_mapped or ip.sixtofour or wrapped or ip
+        ip = _unwrapped(ip)
     if ip.is_loopback:
         return Scope.PRIVATE
     if ip.is_link_local or ip.is_multicast or ip.is_unspecified or ip.is_reserved or ip in _METADATA:
         return Scope.NEVER
-    site_local = isinstance(ip, ipaddress.IPv6Address) and ip.is_site_local
-    return Scope.PUBLIC if ip.is_global and not site_local else Scope.PRIVATE
+    if isinstance(ip, ipaddress.IPv6Address) and ip.is_site_local:
+        return Scope.PRIVATE
+    if ip.is_global:
+        return Scope.PUBLIC
+    return Scope.PRIVATE
+
+
+def _unwrapped(ip: ipaddress.IPv6Address) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
+    """An IPv6 address that stands for an IPv4 address is judged as that one."""
+    if ip in _NAT64:
+        return ipaddress.IPv4Address(int(ip) & 0xFFFFFFFF)
+    return ip.ipv4_mapped or ip.sixtofour or ip
+
+
+def permitted(host: str, addresses: list[str], reach: Scope) -> list[str]:
+    """Those of the host's addresses that are within reach. Raises AddressBlockedError if none is."""
+    allowed = [address for address in addresses if scope(address) <= reach]
+    if allowed:
+        return allowed
+    if any(scope(address) is Scope.PRIVATE for address in addresses):
+        raise AddressBlockedError(
+            f"{host} is a loopback or private address that the operator did not write",
+            cure="set allow_loopback: true to permit it",
+        )
+    raise AddressBlockedError(f"{host} is link-local, multicast or unspecified, and is never dialled")
+
+
+def is_address(host: str) -> bool:
+    """False for a name."""
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True
 
 
 def is_loopback(host: str) -> bool:
@@ -52,6 +85,11 @@ def host_of(url: str) -> str:
     return urlsplit(url).hostname or ""
 
 
+def authority_of(url: str) -> str:
+    """The host and port, which is all of a URL that is safe to show."""
+    return urlsplit(url).netloc.rpartition("@")[2]
+
+
 def checked_url(url: str) -> str:
     """`url`, if it can be dialled as written. Raises ValueError."""
     url = url.strip()
@@ -70,4 +108,6 @@ def checked_url(url: str) -> str:
 
 
 def url_for(scheme: str, host: str, port: int, path: str) -> str:
-    return f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}{path}"
+    if ":" in host:
+        host = f"[{host}]"
+    return f"{scheme}://{host}:{port}{path}"

@@ -1,18 +1,26 @@
-"""What a receiver's HTTP answer means, in the dialect of each implementation."""
+"""What an HTTP answer to one of our requests means.
+
+Whatever answers at a peer's URL need not be the peer: during a deploy, a proxy answers with its own page,
+under any status. So the status alone never settles a message. An answer counts only if we recognise it as a
+mesh peer's, and everything else is tried again. Reading takes two steps:
+
+1. Name the answer. Our own refusals carry their name as `code`. The other implementations, and our release
+   0.2.0, are known by their words, in `_DIALECTS`. No other code reads a peer's words.
+2. Look that name up in `_MEANINGS`.
+"""
 
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
-from typing import Literal
+from typing import Any, Literal
 
 from diploid_mesh.protocol import dsn, wire
 from diploid_mesh.text import one_line
 
 MAX_RETRY_AFTER = 24 * 3600.0
+#: How far a timestamp may be from the clock of the other implementations.
+_THEIR_WINDOW = 300.0
 
-_TRY_LATER: dict[int, dsn.Code] = {408: "busy", 425: "busy", 429: "rate-limited", 503: "busy"}
-_FINAL: dict[int, dsn.Code] = {401: "unauthorized", 403: "unauthorized", 404: "not-found", 410: "not-found"}
-# diploid-mesh 0.1 answers 400 for a key that it does not know; only the words tell.
-_KEY_WORDS = ("unknown sender", "signature", "public key")
+Result = Literal["accepted", "duplicate", "id-seen", "retry", "unknown-sender", "failed"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,12 +29,14 @@ class Outcome:
 
     #: `id-seen` is OpenClaw's word for a duplicate, which says nothing of whether the first try worked.
     #: `unknown-sender` is worth retrying for a while only.
-    result: Literal["accepted", "duplicate", "id-seen", "retry", "unknown-sender", "failed"]
+    result: Result
     code: dsn.Code = "internal-error"
     detail: str = ""
     retry_after: float = 0.0
     #: The recipient itself says that it failed to act on this try.
     turn_failed: bool = False
+    #: The answer's row in `_MEANINGS`, if there was an answer.
+    name: str | None = None
 
     @property
     def has_arrived(self) -> bool:
@@ -37,55 +47,153 @@ class Outcome:
         return f"{self.code}: {self.detail}"
 
 
-def read(status: int, body: bytes, retry_after: str | None, *, now: float) -> Outcome:
+_ARRIVALS: dict[str, Result] = {"accepted": "accepted", "duplicate": "duplicate", "id-seen": "id-seen"}
+
+_MEANINGS: dict[str, tuple[Result, dsn.Code]] = {
+    # The peer has judged this very request, and would judge it the same way again.
+    "bad-request": ("failed", "bad-request"),
+    "too-large": ("failed", "bad-request"),
+    "thread-closed": ("failed", "bad-request"),
+    "frame-ignored": ("failed", "bad-request"),
+    "wrong-recipient": ("failed", "not-found"),
+    "blocked": ("failed", "unauthorized"),
+    "not-authorized": ("failed", "unauthorized"),
+    # Its operator may be about to enter our key. A wrong key is the same case, just after a rotation.
+    "unknown-sender": ("unknown-sender", "unauthorized"),
+    "wrong-key": ("unknown-sender", "unauthorized"),
+    # Nothing is wrong with the request.
+    "clock-skew": ("retry", "bad-request"),
+    "cannot-tell": ("retry", "busy"),
+    "busy": ("retry", "busy"),
+    "too-slow": ("retry", "busy"),
+    "rate-limited": ("retry", "rate-limited"),
+    "turn-failed": ("retry", "internal-error"),
+    "peer-error": ("retry", "internal-error"),
+    "server-error": ("retry", "internal-error"),
+    "not-a-peer": ("retry", "unreachable"),
+}
+
+# (HTTP status, the answer's "status", words in its explanation, name). The first row that fits wins.
+_DIALECTS = (
+    # Everyone
+    (202, "duplicate", "", "duplicate"),
+    (200, "duplicate", "", "duplicate"),
+    (200, "accepted", "", "accepted"),
+    (400, None, "THREAD_CLOSED", "thread-closed"),
+    # OpenClaw
+    (200, "ok", "not-addressed-to-me", "wrong-recipient"),
+    (200, "ok", "ignored-non-envelope", "frame-ignored"),
+    (200, "ok", "", "accepted"),
+    (400, "bad-request", "", "bad-request"),
+    (401, "unauthorized", "envelope-sender-mismatch", "not-authorized"),
+    (403, "forbidden", "invalid-signature", "unknown-sender"),
+    (403, "forbidden", "-sender", "not-authorized"),
+    (409, "rejected", "replay-detected", "id-seen"),
+    (409, "replay-detected", "", "id-seen"),
+    # Hermes
+    (400, "bad request", "", "bad-request"),
+    (400, "invalid json", "", "bad-request"),
+    (401, "unauthorized", "", "unknown-sender"),
+    (404, "not found", "", "wrong-recipient"),
+    # diploid-mesh 0.1
+    (400, "rejected", "Replay", "duplicate"),
+    (400, "rejected", "outside replay window", "clock-skew"),
+    (400, "rejected", "No public key for sender", "unknown-sender"),
+    (400, "rejected", "signature verification failed", "wrong-key"),
+    (500, "error", "internal error", "peer-error"),
+    (500, "error", "failed to record", "peer-error"),
+    # OpenClaw again. It explains in "message", and diploid-mesh 0.1 has been ruled out.
+    (500, "error", "", "turn-failed"),
+    # diploid-mesh 0.2.0
+    (400, "rejected", "the skew may be", "clock-skew"),
+    (401, "rejected", "is unusable", "cannot-tell"),
+    (401, "rejected", "the registry could not be asked", "cannot-tell"),
+    (401, "rejected", "unknown sender", "unknown-sender"),
+    (401, "rejected", "does not match the key", "wrong-key"),
+    (400, "rejected", "", "bad-request"),
+    (401, "rejected", "", "not-authorized"),
+    (403, "rejected", "", "blocked"),
+    (404, "rejected", "", "wrong-recipient"),
+    (413, "rejected", "", "too-large"),
+)
+
+# These mean the same whoever gives them.
+_TRY_LATER = {408: "too-slow", 425: "busy", 429: "rate-limited", 503: "busy"}
+
+
+def read(
+    status: int, body: bytes, retry_after: str | None, *, now: float, date: str | None = None
+) -> Outcome:
+    """`retry_after` and `date` are the answer's headers of those names."""
     fields = wire.json_object(body)
-    said = [
-        value for key in ("reason", "error", "detail", "note", "status") if (value := (fields or {}).get(key))
-    ]
-    words = [word for word in said if isinstance(word, str)]
-    detail = f"HTTP {status} {one_line(words[0] if words else body.decode(errors='replace'))}".strip()
+    name = _name(status, fields)
+    if name in _ARRIVALS:
+        return Outcome(_ARRIVALS[name], name=name)
 
-    if 200 <= status < 300:
-        if "not-addressed-to-me" in words:
-            return Outcome("failed", "not-found", f"{detail}; another agent lives at that URL")
-        if "ignored-non-envelope" in words or "rejected" in words:
-            return Outcome("failed", "bad-request", detail)
-        if status == 200 and fields is None and body.strip():
-            return Outcome("failed", "not-found", "HTTP 200, but not from a mesh peer; check its URL")
-        return Outcome("duplicate" if "duplicate" in words else "accepted")
-    if status == 409 and "replay-detected" in words:
-        return Outcome("id-seen")
-    if status == 400 and any(word.startswith("Replay") for word in words):
-        return Outcome("duplicate")
-    if status in _TRY_LATER or status >= 500:
-        return Outcome(
-            "retry",
-            _TRY_LATER.get(status, "internal-error"),
-            detail,
-            _seconds(retry_after, now),
-            status == 500,
-        )
-    if 300 <= status < 400:
-        return Outcome(
-            "failed", "not-found", f"HTTP {status}; redirects are not followed, so correct its URL"
-        )
-    if status == 400 and "THREAD_CLOSED" not in detail and any(word in detail.lower() for word in _KEY_WORDS):
-        return Outcome("failed", "unauthorized", detail)
-    if status == 401 and words == ["unauthorized"]:
-        # All that Hermes says, for either cause.
-        detail += "; it lacks our key, or its clock and our timestamp disagree"
-    return Outcome("failed", _FINAL.get(status, "bad-request"), detail)
+    fields = fields or {}
+    said = _explanation(fields) or _text(fields, "message") or _text(fields, "status")
+    detail = f"HTTP {status} {one_line(said or body.decode(errors='replace'))}".strip()
+    if name == "unknown-sender" and fields.get("status") != "rejected":
+        # Hermes and OpenClaw say the same for either cause. Only the time on their answer can tell.
+        skew = seconds_until(date, now)
+        if skew is not None and abs(skew) > _THEIR_WINDOW:
+            name = "clock-skew"
+            detail += f"; its clock and our timestamp are {abs(skew):.0f} s apart"
+        else:
+            detail += "; it lacks our key, or its clock and our timestamp disagree"
+    elif name == "wrong-recipient" and status == 200:
+        detail += "; another agent lives at that URL"
+    elif name == "not-a-peer" and 300 <= status < 400:
+        detail = f"HTTP {status}; redirects are not followed, so correct its URL if this lasts"
+    elif name == "not-a-peer":
+        detail += "; that is no mesh peer's answer, so check its URL if this lasts"
+    result, code = _MEANINGS[name]
+    return Outcome(result, code, detail, _pause(retry_after, now), name == "turn-failed", name)
 
 
-def _seconds(retry_after: str | None, now: float) -> float:
-    """Retry-After is a number of seconds or an HTTP date."""
-    if not retry_after:
-        return 0.0
+def _name(status: int, fields: dict[str, Any] | None) -> str:
+    if fields is not None:
+        status_word, explanation = _text(fields, "status"), _explanation(fields)
+        if status_word == "rejected" and _text(fields, "code") in _MEANINGS:
+            return _text(fields, "code")
+        for row_status, row_word, row_words, name in _DIALECTS:
+            if status == row_status and row_word in (None, status_word) and row_words in explanation:
+                return name
+        if status == 202 and status_word != "rejected":
+            return "accepted"
+    if status in _TRY_LATER:
+        return _TRY_LATER[status]
+    if status >= 500:
+        return "server-error"
+    return "not-a-peer"
+
+
+def _explanation(fields: dict[str, Any]) -> str:
+    return (
+        _text(fields, "reason") or _text(fields, "error") or _text(fields, "note") or _text(fields, "detail")
+    )
+
+
+def _text(fields: dict[str, Any], key: str) -> str:
+    value = fields.get(key)
+    if isinstance(value, str):
+        return value
+    return ""
+
+
+def seconds_until(http_date: str | None, now: float) -> float | None:
     try:
-        seconds = float(retry_after)
+        return parsedate_to_datetime(http_date or "").timestamp() - now
+    except (ValueError, OverflowError):
+        return None
+
+
+def _pause(retry_after: str | None, now: float) -> float:
+    """Retry-After is a number of seconds or an HTTP date."""
+    try:
+        seconds = float(retry_after or 0)
     except ValueError:
-        try:
-            seconds = parsedate_to_datetime(retry_after).timestamp() - now
-        except (ValueError, OverflowError):
-            return 0.0
-    return min(seconds, MAX_RETRY_AFTER) if seconds > 0 else 0.0
+        seconds = seconds_until(retry_after, now) or 0.0
+    if seconds > 0:
+        return min(seconds, MAX_RETRY_AFTER)
+    return 0.0

@@ -71,7 +71,7 @@ def parse(text: str) -> Envelope:
     while token := _TOKEN.match(text, position):
         name, value = token[1].lower(), token[2] or ""
         if name in tokens:
-            raise _malformed(f"the token {one_line(name, 40)!r} is repeated; send it once")
+            raise _malformed(f"the token {one_line(name, 40)!r} is repeated", cure="send it once")
         if name in _KNOWN and not is_value(value):
             raise _malformed(f"{name} must be {VALUE_RULE}")
         if len(tokens) == MAX_TOKENS:
@@ -81,7 +81,8 @@ def parse(text: str) -> Envelope:
     separator = _SEPARATOR.match(text, position)
     if not separator:
         raise _malformed("one space or newline must follow the last [name:value] token")
-    if missing := [name for name in ("from", "to", "id") if name not in tokens]:
+    missing = [name for name in ("from", "to", "id") if name not in tokens]
+    if missing:
         raise _malformed(f"add the missing {', '.join(missing)}")
     return Envelope(
         sender=tokens["from"].lower(),
@@ -103,5 +104,5 @@ def _choice(name: str, value: str, allowed: tuple[_Choice, ...]) -> _Choice:
     raise _malformed(f"{name} must be one of {', '.join(allowed)}")
 
 
-def _malformed(cause: str) -> RejectedError:
-    return RejectedError(400, f"bad envelope: {cause}")
+def _malformed(cause: str, cure: str | None = None) -> RejectedError:
+    return RejectedError(400, f"bad envelope: {cause}", cure=cure)

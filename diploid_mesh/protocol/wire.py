@@ -35,27 +35,31 @@ class Request:
     def verify(self, key: signing.PublicKey, *earlier: signing.PublicKey) -> signing.PublicKey:
         """Returns the key that signed it."""
         signed = _signed_bytes(self.timestamp, self.body)
-        used = next((one for one in (key, *earlier) if signing.verifies(one, signed, self.signature)), None)
-        if used is None:
-            if signing.verifies(key, self.body, self.signature):
-                raise RejectedError(
-                    401,
-                    "the signature covers the body alone, so it could be replayed",
-                    cure="set sign_timestamp: true at the sender",
-                )
+        for candidate in (key, *earlier):
+            if signing.verifies(candidate, signed, self.signature):
+                self._require_one_name()
+                return candidate
+        if signing.verifies(key, self.body, self.signature):
             raise RejectedError(
                 401,
-                f"X-Mesh-Signature does not match the key that we hold for {self.signer} "
-                f"({signing.fingerprint(key)})",
-                cure="sign with that key, or have ours updated",
+                "the signature covers the body alone, so it could be replayed",
+                cure="set sign_timestamp: true at the sender",
             )
+        raise RejectedError(
+            401,
+            f"X-Mesh-Signature does not match the key that we hold for {self.signer} "
+            f"({signing.fingerprint(key)})",
+            cure="sign with that key, or have ours updated",
+            code="wrong-key",
+        )
+
+    def _require_one_name(self) -> None:
         if self.content.sender != self.signer:
             raise RejectedError(
                 401,
                 f"the envelope is from {self.content.sender} but {self.signer} signed it",
                 cure="use one name",
             )
-        return used
 
 
 def json_object(data: bytes | str) -> dict[str, Any] | None:
@@ -64,7 +68,9 @@ def json_object(data: bytes | str) -> dict[str, Any] | None:
         value = json.loads(data)
     except (ValueError, RecursionError):
         return None
-    return value if isinstance(value, dict) else None
+    if isinstance(value, dict):
+        return value
+    return None
 
 
 def parse(body: bytes, headers: Mapping[str, str], *, now: float, window: float) -> Request:
@@ -74,18 +80,22 @@ def parse(body: bytes, headers: Mapping[str, str], *, now: float, window: float)
     signer = payload.get("from")
     if not isinstance(signer, str) or not envelope.is_value(signer):
         raise RejectedError(400, f'"from" must be the name of the sender: {envelope.VALUE_RULE}')
-    content = frames.parse(payload) if "kind" in payload and "text" not in payload else _envelope(payload)
+    content = _content(payload)
     timestamp = headers.get("x-mesh-timestamp", "")
     _check_timestamp(timestamp, now, window)
     return Request(signer.lower(), content, body, timestamp, headers.get("x-mesh-signature", ""))
 
 
-def _envelope(payload: dict[str, Any]) -> Envelope:
+def _content(payload: dict[str, Any]) -> Envelope | Frame:
+    if "kind" in payload and "text" not in payload:
+        return frames.parse(payload)
     text, hops = payload.get("text"), payload.get("hops")
     if not isinstance(text, str):
         raise RejectedError(400, '"text" must be a string that holds a [mesh] envelope')
     parsed = envelope.parse(encodable(text))
-    return replace(parsed, hops=min(hops, MAX_HOPS)) if type(hops) is int and hops >= 0 else parsed
+    if type(hops) is int and hops >= 0:
+        return replace(parsed, hops=min(hops, MAX_HOPS))
+    return parsed
 
 
 def _check_timestamp(text: str, now: float, window: float) -> None:
@@ -102,27 +112,41 @@ def _check_timestamp(text: str, now: float, window: float) -> None:
     if abs(skew) > window:
         raise RejectedError(
             400,
-            f"X-Mesh-Timestamp is {abs(skew):.0f} s {'ahead of' if skew > 0 else 'behind'} our clock, and "
-            f"the skew may be {window:.0f} s at most",
+            f"X-Mesh-Timestamp is {describe_skew(skew)} our clock, "
+            f"and the skew may be {window:.0f} s at most",
             cure="synchronise the clocks",
+            code="clock-skew",
         )
 
 
+def describe_skew(seconds: float) -> str:
+    if seconds > 0:
+        return f"{seconds:.0f} s ahead of"
+    return f"{-seconds:.0f} s behind"
+
+
 def message_body(message: Envelope) -> bytes:
-    extra = {} if message.hops is None else {"hops": message.hops}
-    return signing.canonical_json({"from": message.sender, "text": message.text(), **extra})
+    fields: dict[str, Any] = {"from": message.sender, "text": message.text()}
+    if message.hops is not None:
+        fields["hops"] = message.hops
+    return signing.canonical_json(fields)
 
 
 def signed_headers(
     key: signing.PrivateKey, body: bytes, *, now: float, sign_timestamp: bool = True, dsn: bool = False
 ) -> dict[str, str]:
     timestamp = str(int(now))
-    return {
+    signed = body
+    if sign_timestamp:
+        signed = _signed_bytes(timestamp, body)
+    headers = {
         "Content-Type": "application/json",
         "X-Mesh-Timestamp": timestamp,
-        "X-Mesh-Signature": signing.sign(key, _signed_bytes(timestamp, body) if sign_timestamp else body),
-        **({"X-Mesh-DSN": "1"} if dsn else {}),
+        "X-Mesh-Signature": signing.sign(key, signed),
     }
+    if dsn:
+        headers["X-Mesh-DSN"] = "1"
+    return headers
 
 
 def _signed_bytes(timestamp: str, body: bytes) -> bytes:

@@ -6,7 +6,7 @@ import sys
 import time
 from urllib.parse import urlsplit
 
-import httpcore
+import httpx
 import pytest
 
 from diploid_mesh import MeshNode
@@ -37,18 +37,22 @@ class OnLan:
         return getattr(self.node, name)
 
 
-class Lan(httpcore.AnyIOBackend):
+class Lan(httpx.AsyncBaseTransport):
     def __init__(self, nodes, folder):
         self.nodes, self.folder, self.ports, self.dialled = nodes, folder, {}, []
 
     async def resolve(self, host):
         return [host]
 
-    async def connect_tcp(self, host, port, timeout=None):
+    async def handle_async_request(self, request):
+        host = request.url.host
         self.dialled.append(host)
         if host not in self.ports:
-            raise httpcore.ConnectError("no route")
-        return await super().connect_tcp("127.0.0.1", self.ports[host], timeout)
+            raise httpx.ConnectError("no route")
+        request.url = request.url.copy_with(host="127.0.0.1", port=self.ports[host])
+        async with httpx.AsyncHTTPTransport(verify=False) as loopback:
+            response = await loopback.handle_async_request(request)
+            return httpx.Response(response.status_code, content=await response.aread())
 
     async def peer(self, name, number, **settings):
         dialer, vault = Dialer(self.resolve, self), self.folder / str(number)
@@ -140,6 +144,17 @@ async def test_another_key_for_a_known_name_changes_nothing_and_is_logged_once(l
     assert ada.own.vault.get("lin") == before
     assert await ada.store.read(found.candidates) == []
     assert caplog.text.count("claims the name lin") == 1
+
+
+async def test_a_name_that_is_in_the_vault_with_no_key_is_not_taken(lan, meet, caplog):
+    ada, lin = await lan.peer("ada", 1, mesh_secret=SECRET), await lan.peer("lin", 3, mesh_secret=SECRET)
+    path = ada.own.identity.path.parents[1] / "lin" / "identity.yaml"
+    path.parent.mkdir()
+    path.write_text("name: lin\n")
+    await meet(ada, lin)
+    with pytest.raises(MeshError, match="with no key"):
+        await found.admit(ada, found.Candidate("lin", "", signing.public_base64(lin.key), url(3), "", "", 0))
+    assert (path.read_text(), caplog.text.count("claims the name lin")) == ("name: lin\n", 1)
 
 
 @pytest.mark.parametrize(

@@ -82,9 +82,9 @@ async def test_ping_and_pong_both_ways_with_session_tokens(hermes, nodes):
 
 def test_its_answers_are_read_rightly(hermes, vault):
     assert real_answers(vault, hermes.url, "hermes") == {
-        "unknown sender": (401, "failed unauthorized"),
-        "wrong key": (401, "failed unauthorized"),
-        "wrong clock": (401, "failed unauthorized"),
+        "unknown sender": (401, "unknown-sender"),
+        "wrong key": (401, "unknown-sender"),
+        "wrong clock": (401, "unknown-sender"),
         "accepted": (202, "accepted"),
         "duplicate": (200, "duplicate"),
         "closed thread": (400, "failed bad-request"),

@@ -1,4 +1,4 @@
-"""OpenClaw's dialect. Its plugin is not published, so a stub stands in for it."""
+"""OpenClaw's dialect. Its plugin is not on npm, so a stub gives the answers that its source shows."""
 
 import asyncio
 import json
@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from diploid_mesh.actions import probing
 from tests.fleet.common import send
 from tests.support.nodes import Scripted, stored
 from tests.support.outsider import Outsider, http
@@ -44,18 +45,30 @@ async def test_ping_and_pong_with_raw_utf8_whole_seconds_and_a_version(claw, stu
 
 
 @pytest.mark.parametrize(
-    ("answer", "code"),
-    [((200, {"status": "ok", "note": "not-addressed-to-me"}), "not-found"), ((403, {}), "unauthorized")],
+    ("answer", "status", "code"),
+    [
+        ((200, {"status": "ok", "note": "not-addressed-to-me"}), "failed", "not-found"),
+        ((403, {"status": "forbidden", "reason": "invalid-signature"}), "queued", "unauthorized"),
+    ],
 )
-async def test_a_refusal_fails_the_message_even_as_a_200(claw, stub, nodes, answer, code):
-    stub.script = [answer]
+async def test_a_refusal_is_named_at_once_even_as_a_200(claw, stub, nodes, answer, status, code):
+    stub.default = answer
     sent = await send(await nodes.open("ada"), "claw", "ping")
-    assert (sent.status, sent.error.partition(":")[0], len(stub.seen)) == ("failed", code, 1)
+    assert (sent.status, sent.error.partition(":")[0]) == (status, code)
 
 
-async def test_a_500_is_retried_and_a_replay_counts_as_delivered(claw, stub, nodes):
-    stub.script = [(500, {}), (409, {"error": "replay-detected"})]
+@pytest.mark.parametrize(
+    ("first", "ids"), [((500, {"status": "error", "message": "no session"}), 2), ((500, b"<html>"), 1)]
+)
+async def test_a_replay_is_a_delivery_unless_it_follows_its_own_500(claw, stub, nodes, first, ids):
+    stub.script = [first, (409, {"status": "rejected", "reason": "replay-detected"})]
     ada = await nodes.open("ada", delivery_backoff=0.01)
     sent = await send(ada, "claw", "ping")
     await eventually(lambda: stored(ada, id=sent.id, status="delivered"))
-    assert [seen.tokens["id"] for seen in stub.seen] == [sent.id] * 2
+    assert len({seen.tokens["id"] for seen in stub.seen}) == ids
+
+
+async def test_its_answer_to_a_probe_says_nothing_of_our_key(claw, stub, nodes):
+    stub.default = (200, {"status": "ok", "note": "ignored-non-envelope"})
+    ada = await nodes.open("ada")
+    assert (await probing.probe(ada, ada.own.vault.get("claw"))).knows_us is None

@@ -49,9 +49,9 @@ def test_it_is_the_published_package_and_its_answers_are_read_rightly(old, vault
     assert origin.startswith(str(environments.ROOT / "published"))
 
     assert real_answers(vault, old.url, "old") == {
-        "unknown sender": (400, "failed unauthorized"),
-        "wrong key": (400, "failed unauthorized"),
-        "wrong clock": (400, "failed bad-request"),
+        "unknown sender": (400, "unknown-sender"),
+        "wrong key": (400, "unknown-sender"),
+        "wrong clock": (400, "retry"),
         "accepted": (202, "accepted"),
         "duplicate": (202, "duplicate"),
         "closed thread": (400, "failed bad-request"),

@@ -13,6 +13,8 @@ from diploid_mesh import runtime
 from diploid_mesh.actions import sending
 from diploid_mesh.errors import StoreError
 from diploid_mesh.mail.drafts import Caller, Draft
+from diploid_mesh.protocol.answers import read
+from diploid_mesh.protocol.envelope import Envelope
 from diploid_mesh.store import keyvalue, peers
 from tests.support.nodes import Scripted, stored
 from tests.support.outsider import Outsider
@@ -116,6 +118,34 @@ async def test_malformed_and_unauthenticated_requests_are_not_stored(nodes, ada,
         answer = await lin.receiver.receive(*request)
         assert (answer.status, answer.fields["status"]) == (status, "rejected"), answer
     assert await stored(lin) == []
+
+
+@pytest.mark.parametrize("text", ["", "name: ada\ntransports: [", "name: ada\n"])
+async def test_sqlite_a_half_typed_identity_fails_no_mail_on_either_side(nodes, text):
+    ada, lin = await nodes.open("ada", listen=True), await nodes.open("lin", listen=True)
+    for number, path in enumerate((ada.own.identity.path, lin.own.identity.path)):
+        message, whole = Envelope("ada", "lin", str(number)), path.read_text()
+        path.write_text(text)
+        assert (await ada.link.deliver("lin", message)).result == "retry"
+        path.write_text(whole)
+        assert (await ada.link.deliver("lin", message)).result == "accepted"
+    assert lin.receiver.answers == {503: 1, 202: 2}
+
+
+async def test_sqlite_our_refusals_are_read_by_their_codes(nodes, ada):
+    lin = await nodes.open("lin")
+    body, _ = ada.request("lin")
+    for request, code, result in (
+        ((body, ada.sign(body, time.time() - 600)), "clock-skew", "retry"),
+        (Outsider("eve").request("lin"), "unknown-sender", "unknown-sender"),
+        (Outsider("ada").request("lin"), "wrong-key", "unknown-sender"),
+        (ada.request("lin", **{"from": "max"}), "not-authorized", "failed"),
+        (ada.request("max"), "wrong-recipient", "failed"),
+        (ada.request("lin", id=None), "bad-request", "failed"),
+    ):
+        answer = await lin.receiver.receive(*request)
+        wordless = json.dumps(answer.fields | {"reason": ""}).encode()
+        assert (answer.fields["code"], read(answer.status, wordless, None, now=0).result) == (code, result)
 
 
 async def test_damaged_requests_never_give_500(nodes, ada, http, caplog):

@@ -1,18 +1,24 @@
-"""The guard is tested on an injected resolver and network, so those tests open no socket."""
+"""The guard is tested on an injected resolver and transport. The only sockets here lead to our own proxy."""
 
-import httpcore
+from urllib.parse import urlsplit
+
+import httpx
 import pytest
 
+from diploid_mesh import guard
 from diploid_mesh.actions import membership
 from diploid_mesh.dialer import Dialer
 from diploid_mesh.errors import AddressBlockedError, UnreachableError
 from diploid_mesh.protocol.addresses import Scope
+from diploid_mesh.protocol.envelope import Envelope
+from tests.support.relay import relay, serving
+from tests.support.tls import self_signed
 
 PUBLIC, PRIVATE, LINK_LOCAL = "93.184.216.34", "10.0.0.1", "169.254.1.1"
 URL = "http://peer.test/mesh/receive"
 
 
-class Network(httpcore.AsyncNetworkBackend):
+class Network(httpx.AsyncBaseTransport):
     """Every name resolves to `addresses`, and all but those that are `down` answer 202."""
 
     def __init__(self, *addresses, down=()):
@@ -22,14 +28,15 @@ class Network(httpcore.AsyncNetworkBackend):
     async def resolve(self, _host):
         return list(self.addresses)
 
-    async def connect_tcp(self, host, *_):
-        self.dialled.append(host)
-        if host in self.down:
-            raise httpcore.ConnectError("refused")
-        return httpcore.AsyncMockStream([b"HTTP/1.1 202 OK\r\nContent-Length: 0\r\n\r\n"])
+    async def handle_async_request(self, request):
+        assert request.headers["host"] == "peer.test"
+        self.dialled.append(request.url.host)
+        if request.url.host in self.down:
+            raise httpx.ConnectError("refused")
+        return httpx.Response(202, json={"status": "accepted"})
 
-    async def post(self, reach):
-        return (await self.dialer.request("POST", URL, reach=reach, timeout=60)).status
+    async def post(self, reach, **options):
+        return (await self.dialer.request("POST", URL, reach=reach, timeout=60, **options)).status
 
 
 @pytest.mark.parametrize(
@@ -81,14 +88,108 @@ async def test_a_model_cannot_choose_a_private_url(nodes):
         await membership.vetted_url(ada, URL)
 
 
-async def test_no_redirect_a_bounded_reply_and_no_secret_in_errors(stub):
-    stub.script = [(307, b"x" * 100, {"Location": stub.url}), None]
-    dialer = Dialer()
-    try:
-        reply = await dialer.request("POST", stub.url, reach=Scope.PRIVATE, timeout=60, max_reply=3)
-        assert (reply.status, reply.body, len(stub.seen)) == (307, b"xxx", 1)
-        with pytest.raises(UnreachableError, match="cannot reach") as error:
-            await dialer.request("POST", stub.url + "?secret", reach=Scope.PRIVATE, timeout=60)
-        assert "secret" not in str(error.value)
-    finally:
-        await dialer.close()
+async def test_a_name_that_is_blocked_for_a_while_fails_no_mail(nodes):
+    network = Network("0.0.0.0")
+    ada = await nodes.open("ada", "client", dialer=network.dialer)
+    ada.own.vault.save("lin", ada.own.key.public_key(), url=URL)
+    message = Envelope("ada", "lin", "1")
+    outcome = await ada.link.deliver("lin", message)
+    assert (outcome.result, outcome.code, network.dialled) == ("retry", "loopback-blocked", [])
+    network.addresses = [PUBLIC]
+    assert (await ada.link.deliver("lin", message)).result == "accepted"
+
+
+@pytest.fixture
+def routes(monkeypatch):
+    """Sets a proxy, and holds that of each transport that the guard makes. All lead to `routes.network`."""
+
+    class Routes(list):
+        network = None
+
+    def transport(*, proxy, **_):
+        made.append(proxy)
+        return made.network
+
+    made = Routes()
+    monkeypatch.setattr(httpx, "AsyncHTTPTransport", transport)
+    monkeypatch.setenv("http_proxy", "proxy.test:3128")
+    monkeypatch.setenv("no_proxy", "other.test")
+    return made
+
+
+@pytest.mark.parametrize(
+    ("address", "to_peer", "dialled", "proxy"),
+    [
+        (PUBLIC, False, "peer.test", "http://proxy.test:3128"),
+        (PUBLIC, True, PUBLIC, "http://proxy.test:3128"),
+        (PRIVATE, False, PRIVATE, None),
+        (PRIVATE, True, PRIVATE, None),
+        ("127.0.0.1", True, "127.0.0.1", None),
+    ],
+)
+async def test_only_public_hosts_go_by_proxy(routes, address, to_peer, dialled, proxy):
+    network = routes.network = Network(address)
+    network.dialer = Dialer(network.resolve)
+    assert await network.post(Scope.PRIVATE, to_peer=to_peer) == 202
+    assert (network.dialled, routes) == ([dialled], [proxy])
+
+
+async def test_no_proxy_is_obeyed(routes, monkeypatch):
+    monkeypatch.setenv("no_proxy", "other.test, .test")
+    network = routes.network = Network(PUBLIC)
+    network.dialer = Dialer(network.resolve)
+    assert (await network.post(Scope.PRIVATE), routes) == (202, [None])
+
+
+async def test_the_guard_holds_when_a_proxy_is_set(routes):
+    network = routes.network = Network(PRIVATE)
+    network.dialer = Dialer(network.resolve)
+    with pytest.raises(AddressBlockedError):
+        await network.post(Scope.PUBLIC, to_peer=True)
+
+    async def unknown_here(_host):
+        raise OSError("no such name")
+
+    network.dialer = Dialer(unknown_here)
+    with pytest.raises(UnreachableError, match="no such name"):
+        await network.post(Scope.PRIVATE, to_peer=True)
+    assert network.dialled == []
+    assert await network.post(Scope.PRIVATE) == 202  # The proxy may look an outside service up.
+
+
+async def test_tls_through_a_proxy_verifies_the_name_and_the_pin(nodes, tmp_path, monkeypatch):
+    """Our proxy leads every tunnel to our own loopback server, whatever it is asked for."""
+    cert, key, pin = self_signed(tmp_path)
+    lin = await nodes.open("lin", listen=True, tls_cert=cert, tls_key=key)
+    asked = []
+
+    async def tunnel(reader, writer):
+        asked.append((await reader.readuntil(b"\r\n\r\n")).split()[1].decode())
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        await relay(reader, writer, urlsplit(lin.own.url).port)
+
+    async def post(name, **options):
+        dialer = Dialer(Network(PUBLIC).resolve)
+        try:
+            url = f"https://{name}/mesh/receive"
+            return (await dialer.request("POST", url, reach=Scope.PRIVATE, timeout=60, **options)).status
+        finally:
+            await dialer.close()
+
+    def refuse_direct(**options):
+        assert options["proxy"], "this test must not dial directly"
+        return real_transport(**options)
+
+    real_transport = httpx.AsyncHTTPTransport
+    monkeypatch.setattr(httpx, "AsyncHTTPTransport", refuse_direct)
+    monkeypatch.setattr(guard, "_tls_context", guard._tls_context.__wrapped__)
+    monkeypatch.setenv("SSL_CERT_FILE", str(cert))
+    async with serving(tunnel) as port:
+        monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{port}")
+        assert await post("peer.test", to_peer=True) == 400
+        with pytest.raises(UnreachableError, match="Hostname mismatch"):
+            await post("other.test", to_peer=True)
+        assert await post("other.test", pin=pin) == 400
+        with pytest.raises(UnreachableError, match=f"has the pin {pin}"):
+            await post("peer.test", pin="0" * 64)
+    assert asked == [f"{PUBLIC}:443", f"{PUBLIC}:443", "other.test:443", "peer.test:443"]

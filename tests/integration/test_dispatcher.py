@@ -112,7 +112,7 @@ async def says_too_much(turn, message):
     ],
 )
 async def test_a_broken_turn_fails_and_its_refused_dsn_causes_no_dsn(nodes, ada, stub, behave, error):
-    stub.default = (401, {})
+    stub.default = (403, {"status": "rejected", "code": "blocked"})
     lin = await nodes.open("lin", host=Scripted(behave), max_turn_attempts=1, turn_timeout=0.05)
     await ada.tell(lin, id="x", reply="yes")
     await eventually(lambda: stored(lin, kind="dsn", status="failed"))

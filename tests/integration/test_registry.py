@@ -108,10 +108,39 @@ async def test_tls(fleet, nodes, stub, tmp_path):
 
 async def test_bad_input_is_never_sent_and_a_miss_is_asked_once(nodes, stub):
     ada = await nodes.open("ada", registry_url=stub.origin, url=stub.url)
-    stub.default = (404, {})
+    stub.script = [(404, {"error": "not found"}), (200, {"peers": [], "total": 0})]
     with pytest.raises(RegistryError, match="cannot be a name"):
         await ada.directory.sync("../health")
     with pytest.raises(MeshError, match="ttl must be"):
         await membership.publish(ada, ttl=-1)
     assert [await ada.directory.find(name) for name in ("bob", "Bob")] == [None, None]
-    assert [request.path for request in stub.seen] == ["/peers/bob"]
+    assert [request.path for request in stub.seen] == ["/peers/bob", "/peers?limit=200&offset=0"]
+
+
+async def test_a_name_that_was_registered_with_capitals_is_found(member, registry, stub):
+    ada, lin = await member("ada"), await member("lin")
+    await lin.directory.registry.publish({"name": "Lin", "url": stub.url})
+    assert (await ada.directory.find("lin")).key == lin.own.key.public_key()
+    assert await ada.directory.sync("LIN") == SyncReport(unchanged=["lin"])
+    assert (await membership.deregister(lin), entry(registry, "Lin")) == (True, None)
+
+
+async def test_the_registry_cannot_give_a_key_to_an_entry_that_has_none(member):
+    ada, lin = await member("ada"), await member("lin")
+    await membership.publish(lin)
+    path = ada.own.identity.path.parents[1] / "lin" / "identity.yaml"
+    path.parent.mkdir()
+    path.write_text("name: lin\n")
+    [refusal] = (await ada.directory.sync()).refused
+    assert ("with no key" in refusal, path.read_text()) == (True, "name: lin\n")
+
+
+@pytest.mark.parametrize("outage", [None, (404, b"<html>"), (502, b"")])
+async def test_a_sender_is_not_called_unknown_while_the_registry_is_down(nodes, stub, outage):
+    stub.default = outage
+    answer = await Outsider("lin").tell(await nodes.open("ada", registry_url=stub.origin))
+    assert (answer.status, answer.fields["code"], answer.headers) == (
+        503,
+        "cannot-tell",
+        {"Retry-After": "5"},
+    )

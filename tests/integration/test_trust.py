@@ -73,6 +73,17 @@ async def test_pairing_replaces_no_key_on_either_side(pair, peer):
     await pairing.join(await peer("bob"), invite)
 
 
+@pytest.mark.parametrize("keeper", ["ada", "lin"])
+async def test_sqlite_pairing_cannot_claim_an_entry_that_has_no_key(peer, tmp_path, keeper):
+    ada, lin = await peer("ada"), await peer("lin")
+    path = tmp_path / keeper / "mesh/agents" / {"ada": "lin", "lin": "ada"}[keeper] / "identity.yaml"
+    path.parent.mkdir()
+    path.write_text("role: boss\n")
+    with pytest.raises(MeshError, match=r"lin is taken here|ada is in the vault with no key"):
+        await pairing.join(lin, await pairing.invite(ada))
+    assert path.read_text() == "role: boss\n"
+
+
 async def test_a_rotation_reaches_a_peer_that_was_down_and_queued_mail_arrives(pair, peer, nodes):
     ada, lin = pair
     bob = await peer("bob")
@@ -117,7 +128,11 @@ async def test_another_implementation_gets_probes_only_and_the_old_key(peer, stu
     def hermes(request):
         signed = request.headers["x-mesh-timestamp"].encode() + b"\n" + request.body
         known = signing.verifies(old, signed, request.headers["x-mesh-signature"])
-        return (202 if "text" in request.json else 400) if known else 401, {}
+        if not known:
+            return 401, {"status": "unauthorized"}
+        if "text" in request.json:
+            return 202, {"status": "accepted"}
+        return 400, {"status": "bad request"}
 
     stub.default = hermes
     Outsider("hermes").enrol(ada.own.vault.root, stub.url)
@@ -125,6 +140,35 @@ async def test_another_implementation_gets_probes_only_and_the_old_key(peer, stu
     assert await status(ada, "hermes") == "delivered"
     assert {request.json.get("kind") for request in stub.seen} == {"probe", None}
     assert await ada.store.read(frames.waiting, "rotate") == set()
+
+    with pytest.raises(MeshError, match="hermes did not hear of the last key"):
+        await rotation.rotate(ada)
+    assert await status(ada, "hermes") == "delivered"
+
+
+@pytest.mark.parametrize("step", ["key file", "vault", "queue"])
+@pytest.mark.parametrize("restart", [False, True])
+async def test_sqlite_a_rotation_after_a_failed_one_keeps_the_key_that_peers_know(
+    pair, peer, nodes, monkeypatch, step, restart
+):
+    def fail(*_, **__):
+        raise MeshError("disk full")
+
+    ada, lin = pair
+    with monkeypatch.context() as patch, pytest.raises(MeshError, match="disk full"):
+        owner, name = {
+            "key file": (keys, "create"),
+            "vault": (ada.own.vault, "save"),
+            "queue": (frames, "queue"),
+        }[step]
+        patch.setattr(owner, name, fail)
+        await rotation.rotate(ada)
+    if restart:
+        await nodes.close(ada)
+        ada = await peer("ada")
+    assert (await rotation.rotate(ada)).updated == ["lin"]
+    assert lin.own.vault.get("ada").key == ada.own.key.public_key()
+    assert await status(ada, "lin") == "delivered"
 
 
 async def test_a_rotation_cut_off_before_the_vault_is_finished_at_the_next_start(pair, peer, nodes):

@@ -1,4 +1,4 @@
-"""A self-signed certificate for 127.0.0.1."""
+"""A self-signed certificate for 127.0.0.1 and peer.test."""
 
 import hashlib
 import ipaddress
@@ -15,7 +15,9 @@ def self_signed(folder):
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name.from_rfc4514_string("CN=test")
     now, day = datetime.now(UTC), timedelta(days=1)
-    hosts = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    hosts = x509.SubjectAlternativeName(
+        [x509.IPAddress(ipaddress.ip_address("127.0.0.1")), x509.DNSName("peer.test")]
+    )
     builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
     cert_path, key_path = folder / "tls.crt", folder / "tls.key"
     cert_path.write_bytes(builder.add_extension(hosts, False).sign(key, SHA256()).public_bytes(Encoding.PEM))

@@ -1,7 +1,7 @@
 """Bounds on what strangers can make our server hold. uvicorn limits neither a header's size nor its time.
 
-When room runs out, the request that has been arriving the longest goes, so slow clients cannot
-lock a quick one out.
+Every open connection counts, since each takes a file descriptor. When room runs out, an idle one goes first,
+and then the request that has been arriving the longest, so slow clients cannot lock a quick one out.
 """
 
 import asyncio
@@ -19,25 +19,37 @@ HEAD_SECONDS = 15.0
 
 
 class Pool:
-    """The connections that owe us a request or are owed an answer, oldest first, with the bytes of each."""
+    """All open connections, oldest first."""
 
     def __init__(self) -> None:
+        #: Those that owe us a request or are owed an answer, with the bytes of each.
         self._held: dict[BoundedProtocol, int] = {}
+        #: Those that are kept alive between two requests.
+        self._idle: dict[BoundedProtocol, None] = {}
         self._total = 0
 
     def hold(self, connection: "BoundedProtocol", size: int) -> None:
-        self._held[connection] = held = self._held.get(connection, 0) + size
+        self._idle.pop(connection, None)
+        self._held[connection] = self.size(connection) + size
         self._total += size
-        if held > MAX_REQUEST_BYTES:
+        if self.size(connection) > MAX_REQUEST_BYTES:
             self.drop(connection)
-        while self._total > MAX_TOTAL_BYTES or len(self._held) > MAX_CONNECTIONS:
+        while self._total > MAX_TOTAL_BYTES:
             self.drop(next(iter(self._held)))
+        while len(self._held) + len(self._idle) > MAX_CONNECTIONS:
+            self.drop(next(iter(self._idle or self._held)))
 
     def size(self, connection: "BoundedProtocol") -> int:
         return self._held.get(connection, 0)
 
+    def mark_idle(self, connection: "BoundedProtocol") -> None:
+        self.release(connection)
+        if not connection.transport.is_closing():
+            self._idle[connection] = None
+
     def release(self, connection: "BoundedProtocol") -> None:
         self._total -= self._held.pop(connection, 0)
+        self._idle.pop(connection, None)
 
     def drop(self, connection: "BoundedProtocol") -> None:
         self.release(connection)
@@ -77,7 +89,7 @@ class BoundedProtocol(HttpToolsProtocol):
         self.head_since = None
 
     def on_response_complete(self) -> None:
-        self.pool.release(self)
+        self.pool.mark_idle(self)
         super().on_response_complete()
 
     def connection_lost(self, exc: Exception | None) -> None:

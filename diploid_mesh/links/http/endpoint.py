@@ -9,10 +9,12 @@ from starlette.requests import ClientDisconnect
 
 from diploid_mesh.errors import RejectedError
 from diploid_mesh.links.http.receiver import Answer, refusal
+from diploid_mesh.protocol import pace
 from diploid_mesh.protocol.wire import MAX_REQUEST_BYTES
 
 Receive = Callable[[bytes, Mapping[str, str]], Awaitable[Answer]]
 
+#: How long a request's body may pause.
 BODY_SECONDS = 30.0
 
 
@@ -41,16 +43,18 @@ class Endpoint:
     async def _read(self, request: Request, declared: str) -> bytes:
         if declared.isdecimal() and float(declared) > MAX_REQUEST_BYTES:
             raise _too_large()
-        body = bytearray()
+        clock = asyncio.get_running_loop().time
+        began, body = clock(), bytearray()
         try:
-            async with asyncio.timeout(BODY_SECONDS):
+            async with asyncio.timeout(BODY_SECONDS) as deadline:
                 async for chunk in request.stream():
                     body += chunk
                     if len(body) > MAX_REQUEST_BYTES:
                         raise _too_large()
+                    deadline.reschedule(pace.deadline(began, clock(), len(body), patience=BODY_SECONDS))
         except (TimeoutError, ClientDisconnect) as error:
             raise RejectedError(
-                408, f"the body did not arrive within {BODY_SECONDS:g} s", cure="send it again"
+                408, f"the body stalled after {len(body)} bytes", cure="send it again"
             ) from error
         return bytes(body)
 

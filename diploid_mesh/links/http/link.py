@@ -11,7 +11,7 @@ from diploid_mesh.directory.own import Own
 from diploid_mesh.directory.trust import Directory
 from diploid_mesh.errors import AddressBlockedError, ConfigError, UnreachableError
 from diploid_mesh.mail.parcels import Parcel
-from diploid_mesh.protocol import answers, dsn, frames, signing, wire
+from diploid_mesh.protocol import addresses, answers, dsn, frames, signing, wire
 from diploid_mesh.protocol.addresses import Scope
 from diploid_mesh.protocol.answers import Outcome
 from diploid_mesh.protocol.frames import Frame
@@ -34,8 +34,8 @@ class FrameReply(Reply):
 
     @property
     def is_busy(self) -> bool:
-        """Whether asking later may help. diploid-mesh 0.1 answers every frame with 500."""
-        return self.outcome.result == "retry" and self.response.status != 500
+        """Whether asking later may help. diploid-mesh 0.1 answers every frame with an error of its own."""
+        return self.outcome.result == "retry" and self.outcome.name != "peer-error"
 
 
 class HttpLink:
@@ -46,12 +46,17 @@ class HttpLink:
         self._own, self._settings, self._directory, self._dialer = own, settings, directory, dialer
 
     async def deliver(self, peer: str, parcel: Parcel) -> Outcome:
+        # People edit the vault by hand, so only a peer that is gone altogether fails its mail.
+        vault = self._directory.vault
         try:
-            identity = self._directory.vault.get(peer)
+            identity = vault.get(peer)
         except ConfigError as error:
-            return Outcome("retry", "not-found", str(error))  # Most likely it is being edited.
+            return Outcome("retry", "not-found", str(error))
         if identity is None or identity.url is None:
-            return Outcome("failed", "not-found", f"the vault has no URL for {peer}")
+            cause = f"the vault has no URL for {peer}"
+            if vault.has_folder(peer):
+                return Outcome("retry", "not-found", cause)
+            return Outcome("failed", "not-found", cause)
         try:
             reach = identity.reach(self._settings.allow_loopback)
             if isinstance(parcel, Frame):
@@ -62,7 +67,10 @@ class HttpLink:
             )
             return reply.outcome
         except AddressBlockedError as error:
-            return Outcome("failed", "loopback-blocked", str(error))
+            if addresses.is_address(addresses.host_of(identity.url)):
+                return Outcome("failed", "loopback-blocked", str(error))
+            # A captive portal or a DNS filter gives a name such an address for a while.
+            return Outcome("retry", "loopback-blocked", str(error))
         except ConfigError as error:
             return Outcome("retry", "internal-error", str(error))
         except UnreachableError as error:
@@ -89,11 +97,17 @@ class HttpLink:
         for key in keys:
             headers = wire.signed_headers(key, body, now=time.time(), sign_timestamp=timed, dsn=dsn)
             response = await self._dialer.request(
-                "POST", url, reach=reach, timeout=self._settings.delivery_timeout, headers=headers, body=body
+                "POST",
+                url,
+                reach=reach,
+                timeout=self._settings.delivery_timeout,
+                headers=headers,
+                body=body,
+                to_peer=True,
             )
-            retry_after = response.headers.get("retry-after")
-            outcome = answers.read(response.status, response.body, retry_after, now=time.time())
-            if outcome.code != "unauthorized":
+            retry_after, date = response.headers.get("retry-after"), response.headers.get("date")
+            outcome = answers.read(response.status, response.body, retry_after, now=time.time(), date=date)
+            if outcome.result != "unknown-sender":
                 break
         return Reply(response, outcome, key is not keys[0])
 

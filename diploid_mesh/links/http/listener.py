@@ -1,5 +1,6 @@
 """Our own HTTP server: which port it takes, and which URL the vault then gives for us."""
 
+import asyncio
 import logging
 import socket
 from collections.abc import AsyncIterator
@@ -32,7 +33,7 @@ async def listening(own: Own, settings: Settings, receive: Receive, others: APIR
                 log.warning(
                     "our URL was %s and is now %s; peers on another vault need the new one", own.url, url
                 )
-            own.register(url=url)
+            await asyncio.to_thread(own.register, url=url)
             yield url
 
 
@@ -66,16 +67,16 @@ def _bind(own: Own, settings: Settings) -> socket.socket:
 
 def advertised_url(own: Own, settings: Settings, port: int) -> str:
     if settings.url:
-        return (
-            settings.url
-            if urlsplit(settings.url).path.strip("/")
-            else settings.url.rstrip("/") + wire.ROUTES[0]
-        )
+        if urlsplit(settings.url).path.strip("/"):
+            return settings.url
+        return settings.url.rstrip("/") + wire.ROUTES[0]
     direct = [settings.host]
     if settings.host in _WILDCARDS:
         direct = [*machine_addresses(), "127.0.0.1"]
-    known = addresses.host_of(own.url) if own.url else None
-    if own.url and known and known not in direct and not addresses.is_loopback(known):
-        return own.url  # A name or a proxy in front of us, which only the operator knows.
-    host = known if known in direct and not addresses.is_loopback(known) else direct[0]
-    return addresses.url_for("https" if settings.tls_cert else "http", host, port, f"/mesh/{settings.route}")
+    host = direct[0]
+    if own.url and not addresses.is_loopback(addresses.host_of(own.url)):
+        host = addresses.host_of(own.url)
+        if host not in direct:
+            return own.url  # A name or a proxy in front of us, which only the operator knows.
+    scheme = "https" if settings.tls_cert else "http"
+    return addresses.url_for(scheme, host, port, f"/mesh/{settings.route}")

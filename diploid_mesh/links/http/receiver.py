@@ -26,6 +26,16 @@ log = logging.getLogger(__name__)
 StrangerHandler = Callable[[wire.Request], Awaitable[dict[str, Any]]]
 
 _STORE_RETRY_AFTER = 2.0
+_IDENTITY_RETRY_AFTER = 5.0
+# The `code` of a refusal whose status says it all. protocol/answers.py has what each means to the sender.
+_PLAIN_CODES = {
+    401: "not-authorized",
+    404: "wrong-recipient",
+    408: "too-slow",
+    413: "too-large",
+    429: "rate-limited",
+    503: "busy",
+}
 # Strangers choose how often we refuse them, so they must not choose how fast the log grows.
 _WARNINGS_PER_MINUTE = 30
 
@@ -37,8 +47,20 @@ class Answer(NamedTuple):
 
 
 def refusal(error: RejectedError) -> Answer:
-    headers = {"Retry-After": str(math.ceil(error.retry_after))} if error.retry_after else None
-    return Answer(error.status, {"status": "rejected", "reason": str(error)}, headers)
+    code = error.code
+    if code == RejectedError.code:
+        code = _PLAIN_CODES.get(error.status, "bad-request")
+    headers = None
+    if error.retry_after:
+        headers = {"Retry-After": str(math.ceil(error.retry_after))}
+    return Answer(error.status, {"status": "rejected", "code": code, "reason": str(error)}, headers)
+
+
+def _cannot_tell(cause: str) -> RejectedError:
+    """The details stay in our log, since the request may be a stranger's."""
+    return RejectedError(
+        503, cause, cure="send again later", code="cannot-tell", retry_after=_IDENTITY_RETRY_AFTER
+    )
 
 
 class Receiver:
@@ -47,7 +69,8 @@ class Receiver:
         self._name = own.name
         #: The kinds of frame that anyone may send. Their handlers verify the request themselves.
         self.stranger_frames: dict[str, StrangerHandler] = {}
-        self._warnings = (0, 0)
+        self._warning_minute = 0
+        self._warnings_this_minute = 0
         self.answers: Counter[int] = Counter()
 
     async def receive(self, body: bytes, headers: Mapping[str, str]) -> Answer:
@@ -68,13 +91,11 @@ class Receiver:
             return refusal(error)
         except ConfigError as error:
             self._warn("%s", error)
-            return refusal(
-                RejectedError(503, "our vault is unusable", cure="send again later", retry_after=30)
-            )
+            return refusal(_cannot_tell("our vault is unusable"))
         except StoreError as error:
             self._warn("cannot store %s from %s: %s", id, signer, error, extra=about(id, signer))
-            reason = "the store is unwritable, so nothing was kept; send again after Retry-After"
-            return refusal(RejectedError(503, reason, retry_after=_STORE_RETRY_AFTER))
+            cause, cure = "the store is unwritable, so nothing was kept", "send again after Retry-After"
+            return refusal(RejectedError(503, cause, cure=cure, retry_after=_STORE_RETRY_AFTER))
         except RejectedError as error:
             self._warn(
                 "refused %s from %s with %d: %s",
@@ -113,33 +134,34 @@ class Receiver:
 
     async def _authenticate(self, request: wire.Request) -> Sender:
         name = request.signer
-        unknown = f"unknown sender {name}; {self._name}'s operator must add it with `diploid-mesh peers add`"
         try:
             known = self._directory.vault.get(name)
             if known:
                 return Sender(name, request.verify(known.key, *known.previous_keys(time.time())))
             record = await self._directory.look_up(name)
             if record is None:
-                raise RejectedError(401, unknown)
+                raise RejectedError(
+                    401,
+                    f"unknown sender {name}",
+                    cure=f"{self._name}'s operator must add it with `diploid-mesh peers add`",
+                    code="unknown-sender",
+                )
             request.verify(record.key)  # Before the pin, so that a forgery leaves no trace.
             await self._directory.pin(record)
             return Sender(name, record.key)
         except RegistryError as error:
             self._warn("cannot look up %s: %s", name, error)
-            raise RejectedError(401, f"{unknown} (the registry could not be asked)") from error
+            raise _cannot_tell(f"{name} is not in our vault, and the registry could not be asked") from error
         except ConfigError as error:
             self._warn("%s", error)
-            raise RejectedError(
-                401, f"our identity file for {name} is unusable", cure="our log names the cure"
-            ) from error
+            raise _cannot_tell(f"our identity file for {name} is unusable") from error
 
     def _warn(self, text: str, *values: object, extra: Mapping[str, object] | None = None) -> None:
         minute = int(time.monotonic() // 60)
-        count = self._warnings[1] + 1 if self._warnings[0] == minute else 1
-        self._warnings = minute, count
-        if count <= _WARNINGS_PER_MINUTE:
-            log.warning(
-                text + (" (no more refusals are logged this minute)" * (count == _WARNINGS_PER_MINUTE)),
-                *values,
-                extra=extra,
-            )
+        if minute != self._warning_minute:
+            self._warning_minute, self._warnings_this_minute = minute, 0
+        self._warnings_this_minute += 1
+        if self._warnings_this_minute == _WARNINGS_PER_MINUTE:
+            text += " (no more refusals are logged this minute)"
+        if self._warnings_this_minute <= _WARNINGS_PER_MINUTE:
+            log.warning(text, *values, extra=extra)
