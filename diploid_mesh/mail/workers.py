@@ -145,13 +145,13 @@ class Workers(ABC, Generic[Item, Job]):
         except asyncio.CancelledError:
             settle = partial(self.interrupted, item=item, cut="shutdown")
         except Exception:
-            log.exception("unexpected error in the lane of %s", item.queue)
+            log.exception("unexpected error with %s", item.label)
             await asyncio.sleep(_LOOK_EVERY)
             settle = crashed
         try:
             await self._record(item, settle)
         except Exception:
-            log.exception("cannot record how work in the lane of %s ended", item.queue)
+            log.exception("cannot record how %s ended", item.label)
             await asyncio.sleep(_LOOK_EVERY)
             await self._record(item, crashed)
 
@@ -166,7 +166,7 @@ class Workers(ABC, Generic[Item, Job]):
                 return
             except StoreError as error:
                 # The lane stays ours, so the job is neither repeated nor overtaken while the store is down.
-                log.error("cannot record how work in the lane of %s ended: %s", item.queue, error)
+                log.error("cannot record how %s ended: %s", item.label, error)
                 if not self._claiming:
                     return
                 await asyncio.sleep(_LOOK_EVERY)

@@ -25,6 +25,10 @@ class QueuedFrame(NamedTuple):
         return "frames"
 
     @property
+    def label(self) -> str:
+        return f"a {self.kind} frame"
+
+    @property
     def queue(self) -> str:
         return self.peer
 

@@ -72,6 +72,10 @@ class Message(NamedTuple):
         return self.sent_as or self.id
 
     @property
+    def label(self) -> str:
+        return f"message {self.id}"
+
+    @property
     def root(self) -> int:
         return self.thread or self.seq
 

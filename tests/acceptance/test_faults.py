@@ -66,7 +66,7 @@ def test_a_full_disk_gives_503_and_then_recovers_with_nothing_lost(fleet, vault,
 
     filler.unlink()
     assert eve.post(lin.url, "lin", "refused at first", id="m2").json()["status"] == "accepted"
-    assert eve.post(lin.url, "lin", "again", id="m1").json()["status"] == "duplicate"
+    assert eve.post(lin.url, "lin", f"wait {tmp_path}/go", id="m1").json()["status"] == "duplicate"
     until(lambda: ada.log(id=sent["id"], status="delivered"))
     assert Counter((turn["id"], turn["redelivery"]) for turn in lin.turns(3)) == {
         (id, "0"): 1 for id in ("m1", "m2", sent["id"])

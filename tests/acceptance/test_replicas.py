@@ -23,7 +23,7 @@ def replicas(fleet, store_url):
 def test_a_dead_replicas_chat_is_taken_over_in_order(fleet, vault, postgres, tmp_path, fault):
     ada, (one, two) = Outsider("ada").enrol(vault), replicas(fleet, postgres.new_database())
     ada.post(one.url, "lin", f"wait {tmp_path}/go", id="m1")
-    assert ada.post(two.url, "lin", "again", id="m1").json()["status"] == "duplicate"
+    assert ada.post(two.url, "lin", f"wait {tmp_path}/go", id="m1").json()["status"] == "duplicate"
     ada.post(two.url, "lin", "next", id="m2")
     (first,) = one.turns(1)
     one.process.popen.send_signal(fault)
@@ -84,7 +84,8 @@ async def test_a_sqlite_store_moves_to_postgres_once(nodes, vault, postgres):
 
     lin = await nodes.open("lin", store_url=url)
     assert await stored(lin) == before
-    assert [(await ada.tell(lin, id=id)).fields["status"] for id in ("m1", "m2")] == ["duplicate", "accepted"]
+    answers = [await ada.tell(lin, "tab\t nul\0", id=id) for id in ("m1", "m2")]
+    assert [answer.fields["status"] for answer in answers] == ["duplicate", "accepted"]
 
 
 @pytest.mark.parametrize("url", ["postgresql://me:hunter2@127.0.0.1:9/db", "postgresql://me:hunter2@[bad/db"])

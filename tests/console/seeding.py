@@ -19,3 +19,8 @@ def put(tx, peer, body, status="done", parent=None, *, id=None, **fields):
     for event in later:
         message = lifecycle.apply(tx, message, event)
     return message
+
+
+def put_failed_send(tx, peer, body):
+    envelope = Envelope("us", peer, messages.new_id(), "do", "yes", body=body)
+    return lifecycle.apply(tx, lifecycle.create(tx, "out", "queue", envelope, chat_id=peer), "fail")

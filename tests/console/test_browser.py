@@ -6,7 +6,7 @@ from playwright.async_api import expect
 
 from diploid_mesh.actions import sending
 from diploid_mesh.mail.drafts import Caller, Draft
-from tests.console.seeding import put
+from tests.console.seeding import put, put_failed_send
 from tests.support.nodes import Scripted, stored
 from tests.support.waiting import eventually
 
@@ -70,7 +70,7 @@ async def test_send_reply_retry_and_cancel(nodes, console, page):
     assert reply.root == hello.root
 
     for body in ("Again", "Never"):
-        await us.store.write(put, "bob", body, "failed", direction="out")
+        await us.store.write(put_failed_send, "bob", body)
     await go(page, "Attention")
     await page.locator(".segments").get_by_text("Failed").click()
     await press(page.locator(".message", has_text="Again"), "Retry")
