@@ -13,6 +13,7 @@ import asyncio
 import socket
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from diploid_mesh.errors import UnreachableError
@@ -79,14 +80,18 @@ class Dialer:
         host = addresses.authority_of(url)
         patience = timeout + pace.seconds_for(len(body or b""))
         try:
+            target = _target(url)
+            fields = {"Host": host, "User-Agent": "diploid-mesh", **(headers or {})}
+            if body is not None:
+                fields["Content-Length"] = str(len(body))
             request = httpx.Request(
                 method,
-                url,
-                headers={"User-Agent": "diploid-mesh", **(headers or {})},
-                content=body,
+                target,
+                headers=fields,
+                stream=httpx.ByteStream(body or b""),
                 extensions={"timeout": {"connect": timeout}},
             )
-            guard = await self._guard(request.url, reach, to_peer, pin)
+            guard = await self._guard(target, reach, to_peer, pin)
             async with asyncio.timeout(patience):
                 response = await guard.handle_async_request(request)
             reply = await _read(response, timeout, max_reply)
@@ -107,7 +112,7 @@ class Dialer:
     ) -> "httpx.AsyncBaseTransport":
         from diploid_mesh.guard import Guard
 
-        key = (url.scheme, url.netloc, reach, to_peer, pin)
+        key = (url.raw_scheme, url.raw_host, url.port, reach, to_peer, pin)
         guard = self._guards.pop(key, None)
         if guard is None:
             guard = Guard(self._resolver, self._network, reach=reach, is_service=not to_peer, pin=pin)
@@ -119,6 +124,14 @@ class Dialer:
     async def close(self) -> None:
         for guard in list(self._guards.values()):
             await guard.aclose()
+
+
+@lru_cache(maxsize=_MAX_ORIGINS)
+def _target(url: str) -> "httpx.URL":
+    """httpx parses a URL slowly, and we send to the same few all the time."""
+    import httpx
+
+    return httpx.URL(url)
 
 
 async def _read(response: "httpx.Response", timeout: float, limit: int) -> bytes:

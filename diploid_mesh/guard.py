@@ -110,6 +110,8 @@ class Guard(httpx.AsyncBaseTransport):
         self, request: httpx.Request, route: Route, connect_seconds: float | None = None
     ) -> httpx.Response:
         url, name = request.url, request.url.raw_host.decode()
+        if route.host == name and url.scheme == "http" and not connect_seconds:
+            return await self._transport(url, route.proxy).handle_async_request(request)  # Nothing to change.
         if route.host != name:
             url = url.copy_with(host=route.host)
         extensions = dict(request.extensions)

@@ -33,7 +33,7 @@ MAX_OVERLAP_HOURS = 30 * 24.0
 _KIND = "rotate"
 _AT_ONCE = 32
 # Where the store keeps the fingerprint of a key that is being replaced.
-_UNFINISHED = ("rotation", "unfinished")
+_UNFINISHED: tuple[Literal["rotation"], str] = ("rotation", "unfinished")
 
 Standing = Literal["present-key", "previous-key", "unreachable", "unknown"]
 

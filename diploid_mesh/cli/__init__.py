@@ -1,5 +1,7 @@
 """The `diploid-mesh` command."""
 
+import sys
+
 import click
 
 from diploid_mesh import __version__
@@ -22,6 +24,8 @@ from diploid_mesh.cli import (
 @click.version_option(__version__, prog_name="diploid-mesh")
 def main() -> None:
     """Make an AI agent a peer on a signed mesh."""
+    # Importing httpx loads its own command line, with rich and pygments, unless that import fails.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
 
 
 for _module in (serving, messages, identity, trust, discovery, registry, console, memory, setup, team, store):

@@ -19,9 +19,10 @@ async def test_a_large_message_outlasts_both_timeouts_on_a_slow_link(nodes, monk
     """The relay takes the whole request at once, as a socket's buffer does, and passes it on in 2.5 s."""
     monkeypatch.setattr(endpoint, "BODY_SECONDS", 1.5)
     lin, ada = await nodes.open("lin", listen=True), await nodes.open("ada", delivery_timeout=1.5)
+    lins_port = urlsplit(lin.own.url).port
 
     async def slowly(reader, writer):
-        await relay(reader, writer, urlsplit(lin.own.url).port, bytes_per_second=400_000)
+        await relay(reader, writer, lins_port, bytes_per_second=400_000)
 
     async with serving(slowly) as port:
         ada.own.vault.save("lin", lin.own.key.public_key(), url=f"http://127.0.0.1:{port}/mesh/receive")
