@@ -17,6 +17,7 @@ Topic = Literal[
     "store",
     "invite",
     "candidate",
+    "rotation",
 ]
 
 
