@@ -13,8 +13,10 @@ import pytest
 from diploid_mesh.errors import ConfigError, SendRefusedError, StoreError
 from diploid_mesh.mail import lifecycle, retention
 from diploid_mesh.store import keyvalue, schema
-from tests.support.nodes import stored
+from tests.support.nodes import Scripted, stored
 from tests.support.outsider import Outsider
+from tests.support.postgres import Postgres
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.both_databases
 
@@ -166,3 +168,23 @@ async def test_sqlite_that_is_too_old_is_refused_with_the_cure(nodes, monkeypatc
     monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 7, 17))
     with pytest.raises(ConfigError, match=r"needs 3\.24 or later; use a Python with a newer SQLite"):
         await nodes.open("lin")
+
+
+async def test_a_real_outage_is_logged_as_one_and_costs_a_message_nothing(nodes, ada, caplog):
+    async def hang_once(turn, message):
+        if message.attempts == 1:
+            await asyncio.Event().wait()
+
+    host = Scripted(hang_once)
+    with Postgres() as server:
+        lin = await nodes.open("lin", host=host, store_url=server.new_database(), max_turn_attempts=1)
+        await ada.tell(lin)
+        await eventually(lambda: host.messages)
+        await asyncio.to_thread(server.stop)
+        await eventually(lambda: "the store was out of reach" in caplog.text)
+        await asyncio.to_thread(server.start)
+        await eventually(lambda: len(host.messages) == 2)
+        [message] = await eventually(lambda: stored(lin, status="done"))
+        await nodes.close(lin)
+    assert (message.failures, message.crashes) == (0, 0)
+    assert not any("crash" in line for line in caplog.messages)

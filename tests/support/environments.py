@@ -33,6 +33,18 @@ def python(name):
     return str(interpreter)
 
 
+def overlay(*pins):
+    """A folder with just these packages. On PYTHONPATH, it hides this environment's versions of them."""
+    folder = ROOT / "+".join(pins)
+    ROOT.mkdir(exist_ok=True)
+    with FileLock(ROOT / "overlay.lock"):
+        if not folder.exists():
+            unfinished = Path(tempfile.mkdtemp(dir=ROOT))
+            _uv("pip", "install", "--python", sys.executable, "--no-deps", "--target", unfinished, *pins)
+            unfinished.rename(folder)
+    return str(folder)
+
+
 def released_command():
     """The command line of our last release, taken from the history and run with this environment's
     libraries. Python looks beside a script first, so the release's package hides today's."""
