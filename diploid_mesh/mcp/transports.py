@@ -52,7 +52,7 @@ async def over_http(server: MCPServer, node: Node, host: str, port: int) -> None
     from diploid_mesh.links.http import server as http
 
     settings = node.settings
-    token = access.token(settings, node.state_path)
+    token = await asyncio.to_thread(access.token, settings, node.state_path)
     app = http_app(server)
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
