@@ -12,7 +12,7 @@ from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 
 from diploid_mesh import access
-from diploid_mesh.console import changing, memory, reading
+from diploid_mesh.console import routes
 from diploid_mesh.console.changes import Changes
 from diploid_mesh.console.guard import API, guarded
 from diploid_mesh.errors import MeshError, StoreError
@@ -39,14 +39,17 @@ async def running(node: Node, port: int = 0) -> AsyncIterator[str]:
 
 def _app(node: Node, changes: Changes) -> FastAPI:
     app = FastAPI(openapi_url=None)
-    app.include_router(reading.router(node, changes), prefix=API)
-    app.include_router(changing.router(node), prefix=API)
-    app.include_router(memory.router(node), prefix=API)
+    app.include_router(routes.reading(node, changes), prefix=API)
+    app.include_router(routes.changing(node), prefix=API)
+    app.include_router(routes.memory(node), prefix=API)
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
 
     @app.exception_handler(MeshError)
     async def refused(_: Request, error: MeshError) -> JSONResponse:
-        return JSONResponse({"error": printable(str(error))}, 503 if isinstance(error, StoreError) else 400)
+        status = 400
+        if isinstance(error, StoreError):
+            status = 503
+        return JSONResponse({"error": printable(str(error))}, status)
 
     @app.exception_handler(RequestValidationError)
     async def malformed(_: Request, error: RequestValidationError) -> JSONResponse:

@@ -1,9 +1,13 @@
-"""Tells open pages that the store has changed, no more often than they should redraw."""
+"""Tells open pages that the store has changed, no more often than they should redraw.
+
+Changes are counted. A page asks for the count after the one that it has seen, and its request is held until
+there is one. It then fetches again whatever it shows.
+"""
 
 import asyncio
 from contextlib import suppress
 
-from diploid_mesh.store import messages
+from diploid_mesh.store import memories, messages
 from diploid_mesh.store.store import Store
 
 _THROTTLE_SECONDS = 0.5
@@ -19,7 +23,7 @@ class Changes:
 
     async def run(self) -> None:
         try:
-            with self._store.watch(messages.CHANGED, "memory") as watch:
+            with self._store.watch(messages.CHANGED, memories.CHANGED) as watch:
                 while True:
                     await watch.event.wait()
                     watch.event.clear()

@@ -15,40 +15,39 @@ log = logging.getLogger(__name__)
 def package(team: Folder, agent: str) -> tuple[dict[str, Any], str]:
     """With Parts still to be fitted, and the words that say what is relevant to this agent."""
     where = f'team_name="{team.name}"'
-    own = f'get_agent_memory({where}, agent_name="{agent}")'
-    member = next((found for found in crew.roster(team) if found.name.casefold() == agent.casefold()), None)
-    unread, notes = crew.unread(team, agent), team.read(crew.memory_file(agent))
+    get_own = f'get_agent_memory({where}, agent_name="{agent}")'
+    unread = crew.unread(team, agent)
+    notes = team.read(crew.memory_file(agent))
+
     found: dict[str, Any] = {"team": team.name, "agent": agent, "inbox_unread": len(unread)}
     if unread:
-        found["inbox"] = Part(unread, own, "head")
+        found["inbox"] = Part(unread, get_own, "head")
     if notes.lines:
-        found["personal_memory"] = budget.notes(notes.content, own)
-    for key, name, more in (
-        (
-            "team_decisions",
-            crew.DECISIONS,
-            f"get_team_decisions({where}, limit, offset) or search_team_memory",
-        ),
-        ("team_patterns", crew.PATTERNS, f"get_team_patterns({where})"),
-        ("roster", crew.ROSTER, f"get_roster({where})"),
-    ):
-        if team.has(name):
-            found[key] = Part(
-                crew.entries(team.read(name).lines), more, "head" if key == "roster" else "ranked"
-            )
+        found["personal_memory"] = budget.notes(notes.content, get_own)
+    if team.has(crew.DECISIONS):
+        get_more = f"get_team_decisions({where}, limit, offset) or search_team_memory"
+        found["team_decisions"] = Part(crew.entries(team.read(crew.DECISIONS).lines), get_more)
+    if team.has(crew.PATTERNS):
+        found["team_patterns"] = Part(
+            crew.entries(team.read(crew.PATTERNS).lines), f"get_team_patterns({where})"
+        )
+    if team.has(crew.ROSTER):
+        found["roster"] = Part(crew.entries(team.read(crew.ROSTER).lines), f"get_roster({where})", "head")
     if notes.links:
-        found["personal_actions"] = budget.listing(notes.links, own)
-    if member:
-        found["agent_domain"] = {
-            "domain": ",".join(member.domain)[:300],
-            "wake_for": ",".join(member.wake_for)[:300],
-        }
+        found["personal_actions"] = budget.listing(notes.links, get_own)
+    interests = []
+    for member in crew.roster(team):
+        if member.name.casefold() == agent.casefold():
+            interests = [*member.domain, *member.wake_for]
+            found["agent_domain"] = {
+                "domain": ",".join(member.domain)[:300],
+                "wake_for": ",".join(member.wake_for)[:300],
+            }
     if team.has(crew.WORKSPACE):
         found["workspace"] = crew.workspace(team)
-    found["teammates"] = budget.listing(
-        [name for name in crew.agents(team) if name.casefold() != agent.casefold()], f"get_roster({where})"
-    )
-    return found, " ".join([*member.domain, *member.wake_for] if member else [])
+    teammates = [name for name in crew.agents(team) if name.casefold() != agent.casefold()]
+    found["teammates"] = budget.listing(teammates, f"get_roster({where})")
+    return found, " ".join(interests)
 
 
 def for_prompt(settings: Team, own_name: str, task: str) -> str | None:

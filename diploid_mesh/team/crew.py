@@ -8,9 +8,10 @@ from diploid_mesh.protocol import sigma
 from diploid_mesh.team import notation
 from diploid_mesh.team.folders import Folder, is_link
 
-ROSTER, DECISIONS, PATTERNS, WORKSPACE = (
-    f"shared/{name}.md" for name in ("roster", "decisions", "patterns", "workspace")
-)
+ROSTER = "shared/roster.md"
+DECISIONS = "shared/decisions.md"
+PATTERNS = "shared/patterns.md"
+WORKSPACE = "shared/workspace.md"
 RESEARCH_DAYS = 30
 REFRESHED = rf"refreshed:\s*({notation.DATE})"
 
@@ -51,22 +52,28 @@ def listed(text: str) -> list[str]:
 
 
 def member(line: str) -> Member | None:
+    """Reads a roster line, such as `mira |domain: api,db |wake-for: schema`."""
     name, *parts = line.split("|")
-    if not (is_entry(line) and parts and (name := name.strip().lstrip("-* "))):
+    name = name.strip().lstrip("-* ")
+    if not is_entry(line) or not name:
         return None
-    fields = {
-        key.strip().lower().replace("_", "-"): value
-        for key, _, value in (part.partition(":") for part in parts)
-    }
-    if not fields.keys() & {"domain", "wake-for"}:
+    fields = {}
+    for part in parts:
+        key, _, value = part.partition(":")
+        fields[key.strip().lower().replace("_", "-")] = value
+    if "domain" not in fields and "wake-for" not in fields:
         return None
     return Member(name, listed(fields.get("domain", "")), listed(fields.get("wake-for", "")))
 
 
 def roster(team: Folder) -> list[Member]:
-    return list(
-        {found.name.casefold(): found for found in map(member, team.read(ROSTER).lines) if found}.values()
-    )
+    """Of two lines for one name, the later counts."""
+    members = {}
+    for line in team.read(ROSTER).lines:
+        found = member(line)
+        if found:
+            members[found.name.casefold()] = found
+    return list(members.values())
 
 
 def agents(team: Folder) -> list[str]:
@@ -87,14 +94,18 @@ def entries(lines: list[str]) -> list[str]:
 
 def title(line: str) -> str | None:
     """The first word of a `## ` heading, in lower case."""
-    return heading[1].lower() if (heading := re.match(r"\s*##(?!#)\s*([\w-]*)", line)) else None
+    heading = re.match(r"\s*##(?!#)\s*([\w-]*)", line)
+    if heading is None:
+        return None
+    return heading[1].lower()
 
 
 def section(lines: list[str], *titles: str) -> list[int]:
     """The numbers of the lines under these `## ` headings. A message's own heading ends no section."""
     found, inside = [], False
     for number, line in enumerate(lines):
-        if (heading := title(line)) not in (None, "from"):
+        heading = title(line)
+        if heading not in (None, "from"):
             inside = heading in titles
         elif inside:
             found.append(number)
@@ -105,14 +116,17 @@ def mailbox(line: str) -> str | None:
     """The part of an inbox that this line opens. Any other heading may be inside a message."""
     name = title(line)
     whole = re.fullmatch(r"\s*##\s*\w+\s*(?:\(.*\))?\s*", line)
-    return name if whole and name in ("unread", "processed", "read", "cleared") else None
+    if whole and name in ("unread", "processed", "read", "cleared"):
+        return name
+    return None
 
 
 def mail(lines: list[str], *boxes: str) -> list[int]:
     """The numbers of the lines in these parts of an inbox."""
     found, inside = [], False
     for number, line in enumerate(lines):
-        if box := mailbox(line):
+        box = mailbox(line)
+        if box:
             inside = box in boxes
         elif inside:
             found.append(number)
@@ -122,24 +136,30 @@ def mail(lines: list[str], *boxes: str) -> list[int]:
 def unread(team: Folder, agent: str) -> list[str]:
     """The lines of unread messages, each with its sender."""
     lines = team.read(inbox_file(agent)).lines
-    found, sender = [], ""
-    for line in (lines[number].strip() for number in mail(lines, "unread")):
-        if match := re.match(r"##\s*from:\s*(\S+)", line):
-            sender = f"{match[1]}: "
+    found = []
+    sender = ""
+    for number in mail(lines, "unread"):
+        line = lines[number].strip()
+        heading = re.match(r"##\s*from:\s*(\S+)", line)
+        if heading:
+            sender = f"{heading[1]}: "
         elif line and line != "---" and not is_heading(line):
             problem = sigma.problem(line)
-            found.append(sender + line + (f" [{problem}]" if problem else ""))
+            if problem:
+                line += f" [{problem}]"
+            found.append(sender + line)
     return found
 
 
 def workspace(team: Folder) -> dict[str, str]:
     text = team.read(WORKSPACE).text
     patterns = {"task": r"^#\s*workspace\s*[—–-]+[ \t]*(.*)", "status": r"^##\s*status:[ \t]*(.*)"}  # noqa: RUF001
-    return {
-        key: match[1].strip()[:300]
-        for key, pattern in patterns.items()
-        if (match := re.search(pattern, text, re.I | re.M))
-    }
+    found = {}
+    for key, pattern in patterns.items():
+        match = re.search(pattern, text, re.IGNORECASE | re.MULTILINE)
+        if match:
+            found[key] = match[1].strip()[:300]
+    return found
 
 
 def refreshed(lines: list[str]) -> date | None:
@@ -155,8 +175,9 @@ def research(team: Folder, agent: str, today: date) -> dict[str, str | None]:
         return {"research_status": "missing", "research_refreshed": None}
     headings = [line for line in lines if title(line) == "research"]
     day = refreshed([*headings, *(lines[number] for number in section(lines, "research"))])
-    current = day and (today - day).days <= RESEARCH_DAYS
-    return {
-        "research_status": "current" if current else "stale",
-        "research_refreshed": notation.written(day) if day else None,
-    }
+    if day is None:
+        return {"research_status": "stale", "research_refreshed": None}
+    status = "current"
+    if (today - day).days > RESEARCH_DAYS:
+        status = "stale"
+    return {"research_status": status, "research_refreshed": notation.written(day)}

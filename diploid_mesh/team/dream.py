@@ -1,18 +1,31 @@
 """Consolidate, prune, reorganize and index: as a dry run, for real, and undone."""
 
 from collections import Counter
+from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import UTC, date, datetime
+from typing import NamedTuple
 
 from diploid_mesh.errors import MeshError
-from diploid_mesh.team import archive, crew, notation, tidying
-from diploid_mesh.team.edits import Plan
+from diploid_mesh.team import crew, notation, plans, tidying
 from diploid_mesh.team.folders import Folder, Memory
 from diploid_mesh.team.personal import Result
+from diploid_mesh.team.plans import Plan
 
 _SCOPES = ("personal", "team", "all")
 # What a model is shown. The summary counts everything, and the command line prints the whole diff.
-_MAX_FINDINGS, _MAX_DIFF = 50, 20_000
+_MAX_FINDINGS = 50
+_MAX_DIFF = 20_000
+
+
+class _Visit(NamedTuple):
+    """One folder's part in a dream."""
+
+    plan: Plan
+    #: Its place in the result.
+    report: Result
+    tidy: Callable[[Plan, date], None]
+    survey: Callable[[Folder], Result]
 
 
 def dream(
@@ -21,79 +34,101 @@ def dream(
     """Merge duplicates, prune what is stale and promote what recurs. `scope` is personal, team or all. It
     only shows the diff, unless `apply` is true; what it then removes is archived, and undo_dream restores
     it."""
-    scope, today = scope.strip().lower() or "all", date.today()
+    scope = scope.strip().lower() or "all"
     if scope not in _SCOPES:
         raise MeshError(f"scope must be one of {', '.join(_SCOPES)}")
     applying = apply.strip().lower() in ("true", "1", "yes")
+    today = date.today()
     run = datetime.now(UTC).strftime("%Y%m%dT%H%M%S.%fZ")
-    named = (
-        [memory.team(team_name)] if team_name.strip() else [t for t in _teams(memory) if t.names("shared")]
-    )
-    result: Result = {
-        "mode": "apply" if applying else "dry_run",
-        "scope": scope,
-        "date": notation.written(today),
-    }
-    visits = []
-    if scope != "team":
-        visits.append(
-            (memory.personal, result.setdefault("personal", {}), tidying.tidy_personal, _personal_index)
-        )
-    if scope != "personal":
-        teams = result.setdefault("teams", {})
-        distinct = {team.root: team for team in named}.values()
-        visits += [
-            (team, teams.setdefault(team.name, {}), tidying.tidy_team, _team_index) for team in distinct
-        ]
-    plans = [Plan(folder) for folder, *_ in visits]
+    result: Result = {"mode": "dry_run", "scope": scope, "date": notation.written(today)}
+    visits = _visits(memory, scope, team_name, result)
+
     with ExitStack() as locks:
-        for root in sorted({plan.folder.root for plan in plans if applying and plan.folder.root.is_dir()}):
-            locks.enter_context(Folder(root).locked())
+        if applying:
+            result["mode"] = "apply"
+            # Always in the same order, so that two dreams cannot wait for each other.
+            for root in sorted({visit.plan.folder.root for visit in visits}):
+                if root.is_dir():
+                    locks.enter_context(Folder(root).locked())
         # All is planned before anything is applied, so a file that cannot be read changes nothing.
-        for plan, (folder, report, tidy, index) in zip(plans, visits, strict=True):
-            tidy(plan, today)
-            report |= {
-                phase: found[: None if whole else _MAX_FINDINGS] for phase, found in plan.findings.items()
-            }
-            report["index"] = index(folder)
-        for plan, (folder, report, _, index) in zip(plans, visits, strict=True):
-            if applying and plan.changed:
-                archive.apply(plan, run)
-                report |= {"applied": [draft.name for draft in plan.changed], "index_after": index(folder)}
-    counts = {
-        phase: sum(len(plan.findings[phase]) for plan in plans)
-        for phase in ("consolidate", "prune", "reorganize")
-    }
+        for visit in visits:
+            _plan(visit, today, whole=whole)
+        for visit in visits:
+            if applying and visit.plan.changed:
+                plans.apply(visit.plan, run)
+                visit.report["applied"] = [draft.name for draft in visit.plan.changed]
+                visit.report["index_after"] = visit.survey(visit.plan.folder)
+
+    counts = {}
+    for phase in ("consolidate", "prune", "reorganize"):
+        counts[phase] = sum(len(visit.plan.findings[phase]) for visit in visits)
     total = sum(counts.values())
-    diff = "\n".join(line for plan in plans if plan.changed for line in _diff(plan))
-    if not whole and len(diff) > _MAX_DIFF:
-        diff = diff[:_MAX_DIFF] + "\n[…] `diploid-mesh team-memory dream` prints all of it."
-    result |= {
-        "summary": {"actions_proposed": total, "actions_applied": total * applying, **counts},
-        "diff": diff,
-    }
-    return result | ({"run": run} if applying and total else {})
+    result["summary"] = {"actions_proposed": total, "actions_applied": 0, **counts}
+    result["diff"] = _diff(visits, whole=whole)
+    if applying and total:
+        result["summary"]["actions_applied"] = total
+        result["run"] = run
+    return result
 
 
 def undo_dream(memory: Memory) -> Result:
     """Undo the latest applied dream. What was written since is kept."""
-    found = [(run, folder) for folder in (memory.personal, *_teams(memory)) for run in archive.runs(folder)]
-    if not found:
+    folders_by_run: dict[str, dict[str, Folder]] = {}
+    for folder in (memory.personal, *_teams(memory)):
+        for run in plans.runs(folder):
+            folders_by_run.setdefault(run, {})[str(folder.root)] = folder
+    if not folders_by_run:
         raise MeshError("no applied dream is left to undo")
-    latest = max(run for run, _ in found)
-    folders = {folder.root: folder for run, folder in found if run == latest}
-    return {
-        "undone": latest,
-        "restored": {str(root): archive.undo(folder, latest) for root, folder in folders.items()},
-    }
+    latest = max(folders_by_run)
+    restored = {root: plans.undo(folder, latest) for root, folder in folders_by_run[latest].items()}
+    return {"undone": latest, "restored": restored}
 
 
 def _teams(memory: Memory) -> list[Folder]:
     return [memory.team(name) for name in memory.team_names()]
 
 
-def _diff(plan: Plan) -> list[str]:
-    return [f"In {plan.folder.root}:", *(line for draft in plan.changed for line in draft.diff())]
+def _visits(memory: Memory, scope: str, team_name: str, result: Result) -> list[_Visit]:
+    """Also gives each its place in `result`."""
+    if team_name.strip():
+        teams = [memory.team(team_name)]
+    else:
+        teams = [team for team in _teams(memory) if team.names("shared")]
+    visits = []
+    if scope != "team":
+        result["personal"] = {}
+        visits.append(
+            _Visit(Plan(memory.personal), result["personal"], tidying.tidy_personal, _personal_index)
+        )
+    if scope != "personal":
+        result["teams"] = {}
+        teams_by_root = {team.root: team for team in teams}  # Two names can be links to one folder.
+        for team in teams_by_root.values():
+            report = result["teams"].setdefault(team.name, {})
+            visits.append(_Visit(Plan(team), report, tidying.tidy_team, _team_index))
+    return visits
+
+
+def _plan(visit: _Visit, today: date, *, whole: bool) -> None:
+    visit.tidy(visit.plan, today)
+    for phase, findings in visit.plan.findings.items():
+        if not whole:
+            findings = findings[:_MAX_FINDINGS]
+        visit.report[phase] = findings
+    visit.report["index"] = visit.survey(visit.plan.folder)
+
+
+def _diff(visits: list[_Visit], *, whole: bool) -> str:
+    lines = []
+    for visit in visits:
+        if visit.plan.changed:
+            lines.append(f"In {visit.plan.folder.root}:")
+        for draft in visit.plan.changed:
+            lines += draft.diff()
+    diff = "\n".join(lines)
+    if whole or len(diff) <= _MAX_DIFF:
+        return diff
+    return diff[:_MAX_DIFF] + "\n[…] `diploid-mesh team-memory dream` prints all of it."
 
 
 def _personal_index(folder: Folder) -> Result:

@@ -30,8 +30,14 @@ class Document:
         if b"\0" in data:
             raise MeshError(f"{where}: not UTF-8 text (UTF-16?)", cure="save it as UTF-8")
         lines = _NEWLINE.split(data.decode("utf-8-sig", "surrogateescape"))
-        bom = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
-        return cls(lines if lines[-1] else lines[:-1], "\r\n" if b"\r\n" in data else "\n", bom)
+        if not lines[-1]:
+            lines.pop()
+        document = cls(lines)
+        if b"\r\n" in data:
+            document.newline = "\r\n"
+        if data.startswith(codecs.BOM_UTF8):
+            document.bom = codecs.BOM_UTF8
+        return document
 
     def encoded(self) -> bytes:
         return self.bom + "".join(line + self.newline for line in self.lines).encode(
@@ -55,7 +61,9 @@ class Document:
         content, links = self.content, [line for line in self.lines if is_link(line)]
         while content and not content[-1].strip():
             content.pop()
-        self.lines = [*content, *entry, *(["", *links] if links else [])]
+        self.lines = [*content, *entry]
+        if links:
+            self.lines += ["", *links]
 
 
 def is_link(line: str) -> bool:
@@ -78,9 +86,11 @@ def _entries(folder: Path) -> list[str]:
 
 def _as_spelt(folder: Path, name: str) -> Path:
     """Files come from Windows and macOS too, where case does not count."""
-    if os.path.lexists(folder / name):
-        return folder / name
-    return folder / next((entry for entry in _entries(folder) if entry.casefold() == name.casefold()), name)
+    if not os.path.lexists(folder / name):
+        for entry in _entries(folder):
+            if entry.casefold() == name.casefold():
+                return folder / entry
+    return folder / name
 
 
 class Folder:
@@ -91,7 +101,8 @@ class Folder:
         self.root = Path(os.path.realpath(root))
 
     def path(self, name: str) -> Path:
-        if (found := self._inside(name)) is None:
+        found = self._inside(name)
+        if found is None:
             raise MeshError(
                 f"{name[:200]!r} leads outside {self.root}", cure="use a plain name, and no link to elsewhere"
             )
@@ -104,15 +115,22 @@ class Folder:
                 return None
             path = _as_spelt(path, part)
         real = Path(os.path.realpath(path))
-        return real if real.is_relative_to(self.root) else None
+        if not real.is_relative_to(self.root):
+            return None
+        return real
 
     def has(self, name: str) -> bool:
         """False for a link that leads out, so that listings and searches pass it by."""
-        return (path := self._inside(name)) is not None and os.path.isfile(path)  # noqa: PTH113 - never raises
+        path = self._inside(name)
+        return path is not None and os.path.isfile(path)  # noqa: PTH113 - never raises
 
     def names(self, folder: str = "") -> list[str]:
-        path = self._inside(folder) if folder else self.root
-        return _entries(path) if path else []
+        if not folder:
+            return _entries(self.root)
+        path = self._inside(folder)
+        if path is None:
+            return []
+        return _entries(path)
 
     def markdown(self, folder: str = "") -> list[str]:
         found = (
@@ -121,7 +139,9 @@ class Folder:
         return [name for name in found if self.has(name)]
 
     def data(self, name: str) -> bytes | None:
-        return files.read_bytes(self.path(name)) if self.has(name) else None
+        if not self.has(name):
+            return None
+        return files.read_bytes(self.path(name))
 
     def read(self, name: str) -> Document:
         return Document.parse(self.data(name) or b"", self.root / name)
@@ -134,7 +154,10 @@ class Folder:
                 f"{path}: would pass {files.MAX_FILE_BYTES >> 20} MiB",
                 cure="run dream, or move old lines away",
             )
-        files.write_atomic(path, data, mode=path.stat().st_mode & 0o777 if self.has(name) else 0o644)
+        mode = 0o644
+        if self.has(name):
+            mode = path.stat().st_mode & 0o777
+        files.write_atomic(path, data, mode=mode)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -155,7 +178,7 @@ class Folder:
 
     @contextmanager
     def editing(self, name: str) -> Iterator[Document]:
-        self.path(name)
+        self.path(name)  # A bad name is refused before the lock makes the folder.
         with self.locked():
             document = self.read(name)
             yield document

@@ -23,7 +23,7 @@ class Gateway:
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._memory = settings, Memory(settings.team)
-        self._state = "I"
+        self._state = states.IDLE
         #: The actions of every state so far. It only grows.
         self.opened: set[str] = set()
 
@@ -41,10 +41,10 @@ class Gateway:
         given = {key: _as_text(value) for key, value in arguments.items() if value is not None}
         missing = [key for key, required in action.parameters.items() if required and key not in given]
         if missing or given.keys() - action.parameters.keys():
-            raise MeshError(
-                f"{name} takes {', '.join(action.parameters) or 'nothing'}"
-                + f"; add {', '.join(missing)}" * bool(missing)
-            )
+            cure = None
+            if missing:
+                cure = f"add {', '.join(missing)}"
+            raise MeshError(f"{name} takes {', '.join(action.parameters) or 'nothing'}", cure=cure)
         result: Result
         if inspect.iscoroutinefunction(action.run):
             result = await action.run(self._settings, **given)
@@ -60,18 +60,24 @@ class Gateway:
 
 def _as_text(value: object) -> str:
     """Arguments are strings, and models also send numbers, booleans and lists."""
-    return ",".join(map(str, value)) if isinstance(value, list) else str(value)
+    if isinstance(value, list):
+        return ",".join(map(str, value))
+    return str(value)
 
 
 def _recall(memory: Memory, context: str) -> tuple[str, Result]:
     teams = memory.team_names()
-    named, member = introductions.named_teams(context, teams), introductions.speaker(memory, context)
+    named = introductions.named_teams(context, teams)
+    speaker = introductions.speaker(memory, context)
     projects = any(notation.mentions(context, name) for name in personal.project_names(memory))
-    state = "T" if member else states.detect(context, names_project=projects, names_team=bool(named))
+    if speaker:
+        state = states.TEAM_WORK
+    else:
+        state = states.detect(context, names_project=projects, names_team=bool(named))
 
     core = memory.personal.read(personal.CORE)
     result: Result = {
-        "detected_context": STATES[state].name,
+        "detected_context": state,
         "core_memory": budget.notes(core.content, "full_refresh()"),
         "protocol": notation.REMINDER,
     }
@@ -82,31 +88,35 @@ def _recall(memory: Memory, context: str) -> tuple[str, Result]:
     for key, found in personal.warnings(memory, context).items():
         result[key] = budget.listing(found, "full_refresh()")
     for name, action in STATES[state].memory:
-        if entries := crew.entries(memory.personal.read(name).lines):
+        entries = crew.entries(memory.personal.read(name).lines)
+        if entries:
             result[action.removeprefix("get_")] = Part(entries, f"{action}()")
 
-    if member:
-        package, interests = boot.package(*member)
-        result |= {"detected_team": member[0].name, "agent_identity": member[1], "agent_boot": package}
+    if speaker:
+        team, agent = speaker
+        package, interests = boot.package(team, agent)
+        result |= {"detected_team": team.name, "agent_identity": agent, "agent_boot": package}
         context = f"{context} {interests}"
-    elif state == "T":
-        result |= (
-            _overview(memory.team(named[0]))
-            if named
-            else {"available_teams": budget.listing(teams, "recall, naming the team")}
-        )
+    elif state == states.TEAM_WORK and named:
+        result |= _overview(memory.team(named[0]))
+    elif state == states.TEAM_WORK:
+        result["available_teams"] = budget.listing(teams, "recall, naming the team")
     result["available_actions"] = states.signatures(state)
     return state, budget.fit(result, context, memory.budget)
 
 
 def _overview(team: Folder) -> Result:
-    inboxes = (name.removeprefix("inboxes/")[:-3] for name in team.markdown("inboxes"))
-    unread = {agent: count for agent in inboxes if (count := len(crew.unread(team, agent)))}
+    unread: Counter[str] = Counter()
+    for name in team.markdown("inboxes"):
+        agent = name.removeprefix("inboxes/")[: -len(".md")]
+        count = len(crew.unread(team, agent))
+        if count:
+            unread[agent] = count
     return {
         "detected_team": team.name,
         "team_roster": Part(
             crew.entries(team.read(crew.ROSTER).lines), f'get_roster(team_name="{team.name}")', "head"
         ),
         "team_workspace": crew.workspace(team),
-        "team_inbox_summary": dict(Counter(unread).most_common(_MAX_INBOXES)),
+        "team_inbox_summary": dict(unread.most_common(_MAX_INBOXES)),
     }

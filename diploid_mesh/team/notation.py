@@ -30,13 +30,17 @@ _BREAKS = re.compile("[\n\r\x0b\x0c\x1c-\x1e\x85\u2028\u2029]+")
 
 
 def class_of(line: str) -> str:
-    return next((name for prefix, name in _CLASSES.items() if line.lstrip().startswith(prefix)), "unknown")
+    for prefix, name in _CLASSES.items():
+        if line.lstrip().startswith(prefix):
+            return name
+    return "unknown"
 
 
 def checksum_holds(line: str) -> bool | None:
     """None if the line has no checksum."""
     line = line.rstrip()
-    if not (match := CHECKSUM.search(line)) or "[" not in line:
+    match = CHECKSUM.search(line)
+    if match is None or "[" not in line:
         return None
     body = line[: match.start()]
     # The bracket that the last one closes.
@@ -54,19 +58,24 @@ def anti_warnings(core: list[str], text: str) -> list[str]:
     for line in core:
         if line.startswith("¬["):
             for entry in CHECKSUM.sub("]", line.rstrip())[2:].removesuffix("]").split("|"):
-                if (key := folded(entry.partition("(")[0].strip())) and key in folded(text):
+                claim = folded(entry.partition("(")[0].strip())
+                if claim and claim in folded(text):
                     found.append(entry.strip())
     return found
 
 
 def mentions(text: str, phrase: str) -> bool:
     """As whole words, in any case. Chinese and Japanese mark no word's edge."""
-    if not (words := folded(phrase).split()):
+    words = folded(phrase).split()
+    if not words:
         return False
-    inside = r"[^\W\u2e80-\U0003ffff]"
-    before = f"(?<!{inside})" if re.match(inside, words[0][0]) else ""
-    after = f"(?!{inside})" if re.match(inside, words[-1][-1]) else ""
-    return re.search(before + r"\s+".join(map(re.escape, words)) + after, folded(text)) is not None
+    letter = r"[^\W\u2e80-\U0003ffff]"
+    pattern = r"\s+".join(map(re.escape, words))
+    if re.match(letter, words[0][0]):
+        pattern = f"(?<!{letter}){pattern}"
+    if re.match(letter, words[-1][-1]):
+        pattern = f"{pattern}(?!{letter})"
+    return re.search(pattern, folded(text)) is not None
 
 
 def written(day: date) -> str:
@@ -77,8 +86,10 @@ def date_in(text: str, pattern: str = f"({DATE})") -> date | None:
     """The first real date that the pattern's group finds."""
     for match in re.finditer(pattern, text, re.IGNORECASE):
         year, month, day = map(int, re.split("[.-]", match[1]))
+        if year < 100:
+            year += 2000
         try:
-            return date(year if year > 99 else 2000 + year, month, day)
+            return date(year, month, day)
         except ValueError:
             continue
     return None
@@ -100,11 +111,15 @@ def field(name: str, text: str) -> str:
 
 
 def unmarked(line: str) -> str:
-    return f"· {line}" if line.startswith(("#", "→", "---")) else line
+    if line.startswith(("#", "→", "---")):
+        return f"· {line}"
+    return line
 
 
 def optional(label: str, name: str, text: str) -> str:
-    return label + field(name, text) if text.strip() else ""
+    if not text.strip():
+        return ""
+    return label + field(name, text)
 
 
 def free_lines(name: str, text: str, today: date, *, sections: bool = False) -> list[str]:

@@ -23,13 +23,21 @@ def whole(folder: Folder, key: str, name: str) -> Result:
 
 def warnings(memory: Memory, text: str) -> Result:
     found = notation.anti_warnings(memory.personal.read(CORE).lines, text)
-    return {"anti_memory_warnings": found} if found else {}
+    if not found:
+        return {}
+    return {"anti_memory_warnings": found}
 
 
 def project_names(memory: Memory) -> list[str]:
-    lines = (line.strip() for line in memory.personal.read("projects.md").content if not line.startswith("#"))
-    names = (line.partition("[" if "[" in line else "|")[0].lstrip("*").strip() for line in lines)
-    return [name for name in names if len(name) >= 3]
+    names = []
+    for line in memory.personal.read("projects.md").content:
+        end_of_name = "|"
+        if "[" in line:
+            end_of_name = "["
+        name = line.partition(end_of_name)[0].strip().lstrip("*").strip()
+        if len(name) >= 3 and not line.startswith("#"):
+            names.append(name)
+    return names
 
 
 def _log(memory: Memory, name: str, fields: str) -> Result:
@@ -39,8 +47,9 @@ def _log(memory: Memory, name: str, fields: str) -> Result:
 
 
 def _checked(line: str) -> Result:
-    wrong = notation.checksum_holds(line) is False
-    return {"checksum_warning": "the count before the date is not the number of items"} if wrong else {}
+    if notation.checksum_holds(line) is False:
+        return {"checksum_warning": "the count before the date is not the number of items"}
+    return {}
 
 
 def search_memory(memory: Memory, query: str) -> Result:
@@ -50,7 +59,9 @@ def search_memory(memory: Memory, query: str) -> Result:
 
 def store_memory(memory: Memory, entry: str, file: str) -> Result:
     """Add one line to a personal file, such as MEMORY.md, patterns.md, projects.md, conv.md or user.md."""
-    name = file.strip() if file.strip().lower().endswith(".md") else f"{file.strip()}.md"
+    name = file.strip()
+    if not name.lower().endswith(".md"):
+        name += ".md"
     if name.startswith(".") or "/" in name:
         raise MeshError("file must be a plain name in the memory folder, such as patterns.md")
     lines = notation.free_lines("entry", entry, date.today())
@@ -63,19 +74,17 @@ def store_memory(memory: Memory, entry: str, file: str) -> Result:
 
 def check_integrity(memory: Memory) -> Result:
     """Report the class and the checksum of each bracketed personal line."""
-    report = {
-        name: [
-            {
-                "line": line.strip(),
-                "class": notation.class_of(line),
-                "checksum_valid": notation.checksum_holds(line),
-            }
-            for line in memory.personal.read(name).content
-            if "[" in line and "]" in line
-        ]
-        for name in memory.personal.markdown()
-    }
-    verdicts = Counter(line["checksum_valid"] for lines in report.values() for line in lines)
+    report: dict[str, list[Result]] = {}
+    verdicts: Counter[bool | None] = Counter()
+    for name in memory.personal.markdown():
+        report[name] = []
+        for line in memory.personal.read(name).content:
+            if "[" in line and "]" in line:
+                valid = notation.checksum_holds(line)
+                verdicts[valid] += 1
+                report[name].append(
+                    {"line": line.strip(), "class": notation.class_of(line), "checksum_valid": valid}
+                )
     return {"files": report, "checksums_valid": verdicts[True], "checksum_warnings": verdicts[False]}
 
 

@@ -13,7 +13,9 @@ _MAX_LOOSE_MATCHES = 20
 
 def scores(lines: list[str], query: str) -> list[float]:
     wanted = set(terms.of_topic(query))
-    words = [terms.of_text(line) for line in lines] if wanted else []
+    if not wanted:
+        return [0.0] * len(lines)
+    words = [terms.of_text(line) for line in lines]
     counts = Counter(term for found in words for term in wanted.intersection(found))
     if not counts:
         return [0.0] * len(lines)

@@ -32,7 +32,9 @@ def post(team: Folder, agent: str, sender: str, text: str) -> None:
         lines = inbox.lines = inbox.lines or _blank_inbox(agent)
         headings = [number for number, line in enumerate(lines) if crew.mailbox(line) == "unread"]
         end = max([*headings, *crew.mail(lines, "unread")], default=len(lines)) + 1
-        lines[end:end] = message if headings else ["", "## unread", *message]
+        if not headings:
+            message = ["", "## unread", *message]
+        lines[end:end] = message
 
 
 def _ensure(team: Folder, name: str, lines: list[str]) -> None:
@@ -89,8 +91,10 @@ def get_team_decisions(memory: Memory, team_name: str, limit: str = "", offset: 
     if not all(number.isdecimal() and len(number) < 10 for number in (limit or "0", offset or "0")):
         raise MeshError("limit and offset must be whole numbers")
     found = crew.entries(team.read(crew.DECISIONS).lines)
-    page = found[::-1][int(offset or 0) :][: int(limit) if limit else None]
-    return {"decisions": "\n".join(page[::-1]), "total": len(found)}
+    newest_first = found[::-1][int(offset or 0) :]
+    if limit:
+        newest_first = newest_first[: int(limit)]
+    return {"decisions": "\n".join(reversed(newest_first)), "total": len(found)}
 
 
 def get_team_patterns(memory: Memory, team_name: str) -> Result:
@@ -107,18 +111,20 @@ def get_agent_memory(memory: Memory, team_name: str, agent_name: str) -> Result:
 def wake_check(memory: Memory, task: str, team_name: str) -> Result:
     """Say which teammates' wake words the task holds. It wakes no one."""
     team = memory.team(team_name)
-    wake = [
-        {"agent": member.name, "matched": matched, **crew.research(team, member.name, date.today())}
-        for member in crew.roster(team)
-        if (matched := [word for word in member.wake_for if notation.mentions(task, word)])
-    ]
-    stale = [
-        f"{one['agent']}: research is {one['research_status']}"
-        for one in wake
-        if one["research_status"] != "current"
-    ]
+    wake = []
+    warnings = []
+    for member in crew.roster(team):
+        matched = [word for word in member.wake_for if notation.mentions(task, word)]
+        if not matched:
+            continue
+        research = crew.research(team, member.name, date.today())
+        wake.append({"agent": member.name, "matched": matched, **research})
+        if research["research_status"] != "current":
+            warnings.append(f"{member.name}: research is {research['research_status']}")
     result = {"team": team.name, "task": task, "wake_count": len(wake), "wake": wake}
-    return result | ({"research_warnings": stale} if stale else {})
+    if warnings:
+        result["research_warnings"] = warnings
+    return result
 
 
 def validate_system(memory: Memory, team_name: str) -> Result:
@@ -134,9 +140,8 @@ def validate_system(memory: Memory, team_name: str) -> Result:
         research = crew.research(team, name, date.today())
         agents.append({"agent": name, **present, **research})
         issues += [f"{name}: no {what}" for what, there in present.items() if not there]
-        issues += [
-            f"{name}: research is {status}" for status in [research["research_status"]] if status != "current"
-        ]
+        if research["research_status"] != "current":
+            issues.append(f"{name}: research is {research['research_status']}")
     if not agents:
         issues.append("the roster is empty")
     return {
@@ -156,11 +161,13 @@ def search_team_memory(memory: Memory, query: str, team_name: str) -> Result:
 
 def _store(memory: Memory, team_name: str, name: str, lines: list[str]) -> Result:
     team = memory.team(team_name, create=True)
-    created = {} if team.root.exists() else {"created_team": True}
+    is_new = not team.root.exists()
     team.append(name, *lines)
-    if created:
+    result: Result = {"team": team.name, "stored": "\n".join(lines)}
+    if is_new:
         start(memory, team_name)
-    return {"team": team.name, "stored": "\n".join(lines), **created}
+        result["created_team"] = True
+    return result
 
 
 def store_team_decision(
@@ -177,7 +184,10 @@ def store_team_decision(
     weight = field("weight", weight.strip() or "primary")
     line = f"{field('decision', decision)} |by:{field('by', by)} |weight:{weight}"
     notes = optional(" ", "context", context) + optional(" |dissent: ", "dissent", dissent)
-    return _store(memory, team_name, crew.DECISIONS, [line, f"  |ctx:{notes}"] if notes else [line])
+    lines = [line]
+    if notes:
+        lines.append(f"  |ctx:{notes}")
+    return _store(memory, team_name, crew.DECISIONS, lines)
 
 
 def store_agent_memory(memory: Memory, entry: str, agent_name: str, team_name: str) -> Result:

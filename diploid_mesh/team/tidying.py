@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from datetime import date
 
 from diploid_mesh.team import crew, notation
-from diploid_mesh.team.edits import Draft, Plan
 from diploid_mesh.team.personal import CORE
+from diploid_mesh.team.plans import Draft, Plan
 
 _LOG_DAYS = 90
 _SYSTEMIC_REPEATS = 3
@@ -21,6 +21,7 @@ _PROMOTED = re.compile(r"P\[(.*)\]")
 
 
 def key(line: str) -> str:
+    """What a line says, whatever its date, case and spacing."""
     return " ".join(_TRAILING_DATE.sub("", _LEADING_DATE.sub("", line.strip())).lower().split())
 
 
@@ -77,7 +78,9 @@ def _merge(plan: Plan, draft: Draft, numbers: Iterable[int], *, with_dates: bool
     seen = set()
     for number in numbers:
         line, section = draft.lines[number], bisect.bisect(headings, number)
-        same = section, " ".join(line.lower().split()) if with_dates else key(line)
+        same = (section, key(line))
+        if with_dates:
+            same = (section, " ".join(line.lower().split()))
         if number not in draft.edits and len(key(line)) >= _SHORTEST_KEY:
             if same in seen:
                 plan.change("consolidate", draft, number, None, "duplicate")
@@ -97,7 +100,9 @@ def _merge_decisions(plan: Plan, draft: Draft) -> None:
 
 def _problem(line: str) -> str:
     fields = line.split("|")
-    return key(fields[1]) if len(fields) > 1 else ""
+    if len(fields) < 2:
+        return ""
+    return key(fields[1])
 
 
 def _note_systemic(plan: Plan) -> set[str]:
@@ -108,7 +113,8 @@ def _note_systemic(plan: Plan) -> set[str]:
     patterns = plan["patterns.md"]
     known = {key(line) for line in patterns.lines}
     for problem in systemic:
-        if key(line := f"P[systemic: {problem}]") not in known:
+        line = f"P[systemic: {problem}]"
+        if key(line) not in known:
             plan.add(patterns, line, "systemic")
     return set(systemic)
 
@@ -119,21 +125,22 @@ def _confirm_beliefs(plan: Plan) -> None:
     drafts = {id(plan[name]): plan[name] for name in (CORE, *plan.folder.markdown())}
     for draft in drafts.values():
         for number in _entries(draft):
-            if notation.class_of(line := draft.lines[number].strip()) == "tentative":
+            line = draft.lines[number].strip()
+            if notation.class_of(line) == "tentative":
                 sightings[key(notation.CHECKSUM.sub("]", line).removeprefix("C"))].append((draft, number))
     for (draft, number), *others in sightings.values():
         if others:
-            rest = draft.lines[number].strip().removeprefix("C")[1:]
-            plan.change(
-                "reorganize",
-                draft,
-                number,
-                ("C" if rest.startswith(("[", ":")) else "C:") + rest,
-                "promotable",
-            )
+            plan.change("reorganize", draft, number, _confirmed(draft.lines[number]), "promotable")
         for draft, number in others:
             if draft is not plan["decisions.md"]:
                 plan.change("consolidate", draft, number, None, "confirmed elsewhere")
+
+
+def _confirmed(tentative: str) -> str:
+    belief = tentative.strip().removeprefix("C").removeprefix("~")
+    if belief.startswith(("[", ":")):
+        return f"C{belief}"
+    return f"C:{belief}"
 
 
 def _canonise(plan: Plan, draft: Draft) -> None:
@@ -141,13 +148,17 @@ def _canonise(plan: Plan, draft: Draft) -> None:
     sightings: dict[str, list[tuple[int, str, str]]] = defaultdict(list)
     for number in _entries(draft):
         text, _, agents = (part.strip() for part in draft.lines[number].partition("|agents:"))
-        text = promoted[1] if (promoted := _PROMOTED.fullmatch(text)) else text
+        promoted = _PROMOTED.fullmatch(text)
+        if promoted:
+            text = promoted[1]
         if len(key(text)) >= _SHORTEST_KEY:
             sightings[key(text)].append((number, text, agents))
     for found in sightings.values():
         (number, text, _), *others = found
         agents = ",".join(dict.fromkeys(name for _, _, names in found for name in crew.listed(names)))
-        line = f"P[{text}]" + (f" |agents: {agents}" if agents else "")
+        line = f"P[{text}]"
+        if agents:
+            line += f" |agents: {agents}"
         if others and line != draft.lines[number]:
             plan.change("reorganize", draft, number, line, "canonical")
         for other, _, _ in others:
