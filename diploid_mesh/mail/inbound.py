@@ -96,7 +96,10 @@ def admit(tx: Tx, envelope: Envelope, settings: Settings) -> Message | Duplicate
     is_closed = envelope.ref and not is_notice and threads.closes(tx, envelope.ref, named.values())
     if is_closed and totals.policy != "block":
         return RejectedError(
-            400, f"THREAD_CLOSED: {envelope.ref} ended its thread", cure="send without ref to start anew"
+            400,
+            f"THREAD_CLOSED: {envelope.ref} ended its thread",
+            cure="send without ref to start anew",
+            code="thread-closed",
         )
     refusal = gate.refusal(tx, envelope, totals, settings)
     if refusal:

@@ -126,7 +126,7 @@ def read(
 ) -> Outcome:
     """`retry_after` and `date` are the answer's headers of those names."""
     fields = wire.json_object(body)
-    name = _name(status, fields)
+    name = _name(status, fields, is_empty=not body.strip())
     if name in _ARRIVALS:
         return Outcome(_ARRIVALS[name], name=name)
 
@@ -151,7 +151,7 @@ def read(
     return Outcome(result, code, detail, _pause(retry_after, now), name == "turn-failed", name)
 
 
-def _name(status: int, fields: dict[str, Any] | None) -> str:
+def _name(status: int, fields: dict[str, Any] | None, is_empty: bool) -> str:
     if fields is not None:
         status_word, explanation = _text(fields, "status"), _explanation(fields)
         if status_word == "rejected" and _text(fields, "code") in _MEANINGS:
@@ -161,6 +161,8 @@ def _name(status: int, fields: dict[str, Any] | None) -> str:
                 return name
         if status == 202 and status_word != "rejected":
             return "accepted"
+    elif 200 <= status < 300 and is_empty:
+        return "accepted"  # A plain webhook. A proxy's page is never empty.
     if status in _TRY_LATER:
         return _TRY_LATER[status]
     if status >= 500:

@@ -34,3 +34,12 @@ def test_links_in_the_docs_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_the_architecture_page_follows_a_message_through_at_most_eight_real_files():
+    page = (ROOT / "docs/architecture.md").read_text()
+    for heading in ("A message comes in", "A message goes out"):
+        section = page.partition(f"## {heading}")[2].partition("\n## ")[0]
+        files = re.findall(r"^\d+\. `([\w/]+\.py)`", section, re.MULTILINE)
+        assert 0 < len(files) <= 8
+        assert all((ROOT / "diploid_mesh" / name).exists() for name in files)
