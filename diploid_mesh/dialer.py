@@ -27,6 +27,8 @@ if TYPE_CHECKING:  # httpx is slow to import, and most commands send nothing.
 Resolver = Callable[[str], Awaitable[list[str]]]
 
 MAX_REPLY_BYTES = 64 * 1024
+#: The code of an UnreachableError for a request that certainly never left.
+NOT_CONNECTED = "not-connected"
 # Strangers can name origins, in discovery, so those that we keep connections for are bounded.
 _MAX_ORIGINS = 1024
 
@@ -96,7 +98,9 @@ class Dialer:
                 response = await guard.handle_async_request(request)
             reply = await _read(response, timeout, max_reply)
         except httpx.ConnectTimeout as error:
-            raise UnreachableError(f"{host} gave no answer within {timeout:g} s") from error
+            raise UnreachableError(
+                f"{host} gave no answer within {timeout:g} s", code=NOT_CONNECTED
+            ) from error
         except (TimeoutError, httpx.TimeoutException) as error:
             raise UnreachableError(f"{host} gave no answer within {round(patience, 1):g} s") from error
         except (OSError, UnicodeError, httpx.TransportError, httpx.InvalidURL) as error:
@@ -104,7 +108,9 @@ class Dialer:
             cure = None
             if "CERTIFICATE_VERIFY_FAILED" in cause:  # OpenSSL's name for it, which httpx passes on as text.
                 cure = "if a private authority signed it, name that in SSL_CERT_FILE"
-            raise UnreachableError(f"cannot reach {host}: {cause}", cure=cure) from error
+            is_unsent = isinstance(error, httpx.ConnectError | httpx.ProxyError | socket.gaierror)
+            code = NOT_CONNECTED if is_unsent else None
+            raise UnreachableError(f"cannot reach {host}: {cause}", cure=cure, code=code) from error
         return Response(response.status_code, dict(response.headers.items()), reply)
 
     async def _guard(

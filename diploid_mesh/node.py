@@ -11,6 +11,7 @@ from diploid_mesh.directory.trust import Directory
 from diploid_mesh.links.http.link import HttpLink
 from diploid_mesh.links.http.receiver import Receiver
 from diploid_mesh.mail.courier import Courier, FrameCourier
+from diploid_mesh.mail.following import Following
 from diploid_mesh.mail.inbound import Inbound
 from diploid_mesh.mail.outbound import Outbound
 from diploid_mesh.settings import Settings
@@ -51,6 +52,7 @@ class Node:
     outbound: Outbound
     courier: Courier
     frame_courier: FrameCourier
+    following: Following
     link: HttpLink
     dialer: Dialer
     memory: Memory | None = None

@@ -34,6 +34,7 @@ from diploid_mesh.links.http.receiver import Receiver
 from diploid_mesh.mail import lifecycle, retention, taking, threads
 from diploid_mesh.mail.courier import Courier, FrameCourier
 from diploid_mesh.mail.dispatcher import Dispatcher, Host
+from diploid_mesh.mail.following import Following
 from diploid_mesh.mail.inbound import Inbound
 from diploid_mesh.mail.outbound import Outbound
 from diploid_mesh.mirror import log as log_mirror
@@ -165,6 +166,7 @@ def _build(settings: Settings, role: Role, own: Own, store: Store, dialer: Diale
     directory = Directory(settings, own, dialer)
     inbound = Inbound(settings, store)
     link = HttpLink(own, settings, directory, dialer)
+    frame_courier = FrameCourier(own.name, settings, store, link)
     return Node(
         name=own.name,
         role=role,
@@ -178,7 +180,8 @@ def _build(settings: Settings, role: Role, own: Own, store: Store, dialer: Diale
         inbound=inbound,
         outbound=Outbound(own.name, settings),
         courier=Courier(own.name, settings, store, link),
-        frame_courier=FrameCourier(own.name, settings, store, link),
+        frame_courier=frame_courier,
+        following=Following(own.name, settings, store, inbound, frame_courier),
         link=link,
         dialer=dialer,
     )
@@ -195,6 +198,7 @@ async def _start(node: Node) -> None:
         await store.write(lanes.hurry, direction="in")  # The restart may be the cure of a pause.
     if node.role != "client":
         tasks.every(0.5, "release of abandoned answers", partial(_free_abandoned_answers, node))
+        tasks.every(0.5, "progress reports and expiry", node.following.keep_up)
         tasks.every(2, "import of closed threads", closed_threads.import_if_changed)
         tasks.every(3600, "pruning", partial(retention.prune, store, node.settings.retention_days))
     tasks.keep("courier", node.courier.run)

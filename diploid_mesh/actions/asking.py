@@ -8,11 +8,11 @@ from typing import Literal
 from diploid_mesh.actions import sending
 from diploid_mesh.actions.pages import Cursor, Page
 from diploid_mesh.errors import SendRefusedError
-from diploid_mesh.mail import gate, taking
+from diploid_mesh.mail import gate, progress, taking
 from diploid_mesh.mail.drafts import Caller, Draft
 from diploid_mesh.mail.outbound import Queued
 from diploid_mesh.node import Node
-from diploid_mesh.store import messages, waiters
+from diploid_mesh.store import messages, peers, waiters
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 
@@ -23,8 +23,8 @@ MAX_TIMEOUT = 24 * 3600.0
 
 @dataclass(frozen=True)
 class AskResult:
-    """`answered` comes with the answer. `delivered` and `queued` mean that none came in time: do not
-    ask again, as a late answer arrives as an ordinary message."""
+    """`answered` comes with the answer. Otherwise `progress` and `note` say how things stand. Unless the
+    request has ended, do not ask again: a late answer arrives as an ordinary message."""
 
     id: str
     to: str
@@ -36,6 +36,10 @@ class AskResult:
     answer_reply: str | None = None
     error: str | None = None
     note: str | None = None
+    #: `held`, `waiting`, `running`, `finished`, `answered`, `cancelled` or `expired`, if the peer has said.
+    progress: str | None = None
+    #: The answer says that the work failed.
+    is_failure: bool = False
 
 
 async def ask(node: Node, draft: Draft, caller: Caller, timeout: float, *, paged: bool = False) -> AskResult:
@@ -63,11 +67,52 @@ async def ask(node: Node, draft: Draft, caller: Caller, timeout: float, *, paged
         if len(text) < len(answer.body):
             rest = f'mesh_thread(id="{question.id}", cursor="{Cursor(answer.seq, len(text))}")'
             advice = f"The answer goes on: read the rest with {rest}. {advice or ''}".strip()
-        return AskResult(question.id, question.peer, "answered", text, answer.id, answer.reply, note=advice)
-    sent = sending.result(await node.store.read(messages.get, question.seq))
-    late = f"No answer came within {timeout:g} s. If one comes later, it arrives as an ordinary message."
+        return AskResult(
+            question.id,
+            question.peer,
+            "answered",
+            text,
+            answer.id,
+            answer.reply,
+            note=advice,
+            progress="answered",
+            is_failure=bool(answer.is_failure),
+        )
+    return await node.store.read(_unanswered, question.seq, timeout)
+
+
+_STATES = {
+    "held": "It is held at {peer}, until that peer's operator releases it.",
+    "waiting": "It is waiting for its turn at {peer}.",
+    "running": "{peer} is still working on it.",
+    "finished": "{peer} has finished without an answer.",
+    "answered": "{peer} has answered, and the answer is held here: `diploid-mesh release {peer}` lets it in.",
+    "cancelled": "It was cancelled.",
+    "expired": "It expired before it was started.",
+}
+
+
+def _unanswered(tx: Tx, seq: int, timeout: float) -> AskResult:
+    question = messages.get(tx, seq)
+    totals = peers.totals(tx, question.peer)
+    notes = []
+    if question.progress:
+        notes.append(_STATES[question.progress].format(peer=question.peer))
+    elif question.status == "queued":
+        notes.append(f"{question.peer} is down or does not take it yet, so it waits in our outbox.")
+    elif question.status == "delivered" and totals.lacks(progress.KIND):
+        notes.append(f"{question.peer} has it, and cannot report how far it has come.")
+    if not question.has_ended:
+        notes.append(
+            f"No answer came within {timeout:g} s. If one comes later, it arrives as an ordinary message."
+        )
+    notes += sending.expiry_notes(tx, question)
+    sent = sending.result(question)
+    error = sent.error
+    if question.status == "queued":
+        error = error or totals.last_error
     return AskResult(
-        sent.id, sent.to, sent.status, error=sent.error, note=None if sent.status == "failed" else late
+        sent.id, sent.to, sent.status, error=error, note=" ".join(notes) or None, progress=sent.progress
     )
 
 

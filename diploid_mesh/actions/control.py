@@ -1,9 +1,8 @@
 """The operator's say over peers and messages."""
 
-from diploid_mesh.mail import failures, gate
+from diploid_mesh.mail import gate
 from diploid_mesh.node import Node
 from diploid_mesh.store import peers
-from diploid_mesh.store.messages import Message
 from diploid_mesh.store.peers import Policy
 
 _SLICE = 500
@@ -17,7 +16,3 @@ async def set_policy(node: Node, peer: str, policy: Policy) -> int:
     while policy != "allow" and await node.store.write(gate.hold_some, peer, _SLICE) > 0:
         pass
     return (await node.store.read(peers.totals, peer)).held
-
-
-async def cancel(node: Node, id: str) -> Message:
-    return await node.store.write(failures.cancel, id, node.name)

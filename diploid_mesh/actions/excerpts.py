@@ -23,6 +23,8 @@ class Excerpt:
     #: How many characters of a long body come before this part, and how many after it.
     offset: int = 0
     remaining: int = 0
+    progress: str | None = None
+    is_failure: bool = False
 
     @property
     def end(self) -> int:
@@ -55,6 +57,8 @@ def onto(page: Page, message: Message, offset: int) -> Excerpt | None:
         error=message.error and message.error[:_LONGEST_ERROR],
         body="",
         offset=offset,
+        progress=message.progress,
+        is_failure=bool(message.is_failure),
     )
     rest = body[offset:]
     part = page.add_text(rest, heading)

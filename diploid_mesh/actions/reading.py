@@ -20,6 +20,7 @@ _MAX_WATCHED = 1000
 
 async def log(node: Node, only: history.Filter, *, after: int, follow: bool) -> AsyncIterator[Message]:
     """Messages past `after`. With `follow` it never ends, and yields a message again when it finishes."""
+    await node.following.expire()  # No peer may be running to see to it.
     watched: list[int] = []
     with node.store.watch(messages.CHANGED) as watch:
         while True:

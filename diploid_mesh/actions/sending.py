@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Literal, TypeVar
 
 from diploid_mesh.errors import HopLimitError, RegistryError, SendRefusedError, StoreError
-from diploid_mesh.mail import failures, outbound
+from diploid_mesh.mail import failures, outbound, stopping, taking
 from diploid_mesh.mail.drafts import Caller, Draft
 from diploid_mesh.node import Node
 from diploid_mesh.protocol import sigma
+from diploid_mesh.store import peers
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 
@@ -28,6 +29,8 @@ class SendResult:
     error: str | None = None
     #: Advice for the sender.
     note: str | None = None
+    #: How far it has come at the recipient, if that has said.
+    progress: str | None = None
 
 
 async def send(node: Node, draft: Draft, caller: Caller) -> SendResult:
@@ -81,6 +84,10 @@ async def report(node: Node, message: Message, advice: str | None) -> SendResult
         notes.append(f"It went as written, though {miscount}.")
     try:
         message = await node.courier.outcome(message)
+        if message.status == "failed" and message.by_agent:
+            await node.store.write(taking.has_been_told, message)
+        if message.expires_at:
+            notes += await node.store.read(expiry_notes, message)
         if message.status == "queued" and not await node.is_served():
             notes.append(f"No running peer will retry it; start `diploid-mesh serve --name {node.name}`.")
     except StoreError as error:
@@ -89,6 +96,12 @@ async def report(node: Node, message: Message, advice: str | None) -> SendResult
     return result(message, " ".join(notes) or None)
 
 
+def expiry_notes(tx: Tx, message: Message) -> list[str]:
+    if message.expires_at and peers.totals(tx, message.peer).lacks(stopping.KIND):
+        return [f"{message.peer} cannot expire a message: once delivered, it may run however late."]
+    return []
+
+
 def result(message: Message, note: str | None = None) -> SendResult:
     status = message.status if message.status in ("delivered", "queued") else "failed"
-    return SendResult(message.id, message.peer, status, message.ref, message.error, note)
+    return SendResult(message.id, message.peer, status, message.ref, message.error, note, message.progress)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from fastapi import APIRouter
 
 from diploid_mesh import settings as configuration
-from diploid_mesh.actions import asking, overview, sending
+from diploid_mesh.actions import asking, cancelling, overview, sending
 from diploid_mesh.actions.asking import AskResult
 from diploid_mesh.actions.sending import SendResult
 from diploid_mesh.errors import ConfigError, MeshError, RejectedError
@@ -24,7 +24,7 @@ from diploid_mesh.links.http.endpoint import Endpoint
 from diploid_mesh.links.http.listener import advertised_url
 from diploid_mesh.links.http.receiver import Answer, refusal
 from diploid_mesh.mail.dispatcher import Host
-from diploid_mesh.mail.drafts import Caller, Draft
+from diploid_mesh.mail.drafts import Caller, Draft, seconds_of
 from diploid_mesh.node import Node
 from diploid_mesh.protocol import wire
 from diploid_mesh.protocol.envelope import Action, Reply
@@ -148,18 +148,32 @@ class MeshNode:
         ref: str | None = None,
         session: str | None = None,
         from_session: str | None = None,
+        expires: float | str | None = None,
     ) -> SendResult:
         """Raises MeshError if nothing was queued. In a handler, the turn rules apply."""
-        draft = Draft(agent, message, action, reply, ref, session, from_session)
+        draft = Draft(agent, message, action, reply, ref, session, from_session, seconds_of(expires))
         return await sending.send(self._node, draft, Caller(self._turn.get()))
 
     async def ask(
-        self, agent: str, message: str, *, timeout: float = asking.DEFAULT_TIMEOUT, session: str | None = None
+        self,
+        agent: str,
+        message: str,
+        *,
+        timeout: float = asking.DEFAULT_TIMEOUT,
+        session: str | None = None,
+        expires: float | str | None = None,
     ) -> AskResult:
         """Wait for the answer. One that comes after `timeout` goes to the handler."""
         return await asking.ask(
-            self._node, Draft(agent, message, session=session), Caller(self._turn.get()), timeout
+            self._node,
+            Draft(agent, message, session=session, expires=seconds_of(expires)),
+            Caller(self._turn.get()),
+            timeout,
         )
+
+    async def cancel(self, id: str) -> cancelling.CancelResult:
+        """Withdraw a message or stop its turn, here or at its recipient. The result says how that went."""
+        return await cancelling.cancel(self._node, id)
 
     async def peers(self) -> list[overview.Peer]:
         return await overview.peers(self._node)

@@ -6,10 +6,10 @@ from typing import get_args
 
 import click
 
-from diploid_mesh.actions import ancestry, asking, control, inbox, overview, reading, sending
+from diploid_mesh.actions import ancestry, asking, cancelling, inbox, overview, reading, sending
 from diploid_mesh.actions.sending import SendResult
 from diploid_mesh.cli.common import echo, echo_json, json_option, read_text, with_node, with_settings
-from diploid_mesh.mail.drafts import Draft
+from diploid_mesh.mail.drafts import Draft, seconds_of
 from diploid_mesh.node import Node
 from diploid_mesh.protocol.envelope import Action, Reply
 from diploid_mesh.runtime import open_peer
@@ -36,6 +36,7 @@ _ROW = "{:<14}  {:<8}  {:<3}  {:<12}  {:<9}  {:<8}  {}"
 @click.option(
     "--wait", type=float, metavar="SECONDS", help="Wait for the answer and print it. Exits 3 if none comes."
 )
+@click.option("--expires", metavar="TIME", help="Never start it later than this from now: 90, 10m, 2h, 1d.")
 @json_option
 @with_settings()
 async def send(
@@ -48,10 +49,11 @@ async def send(
     ref: str | None,
     session: str | None,
     from_session: str | None,
+    expires: str | None,
     as_json: bool,
 ) -> None:
     """Send TEXT to PEER; `-` reads stdin. Exits 0 if it is delivered or queued."""
-    draft = Draft(peer, read_text(text), action, reply, ref, session, from_session)
+    draft = Draft(peer, read_text(text), action, reply, ref, session, from_session, seconds_of(expires))
     # Someone has to receive the answer, so a waiting call listens if nothing else does.
     async with open_peer(settings, "client" if wait is None else "standby") as node:
         caller = await ancestry.caller(node)
@@ -82,10 +84,22 @@ async def release(node: Node, target: str | None, peer: str | None) -> None:
 
 @click.command()
 @click.argument("id")
+@json_option
 @with_node()
-async def cancel(node: Node, id: str) -> None:
-    """Withdraw a message that is queued, pending or held, or dismiss a failed one. Its sender is told."""
-    echo(f"cancelled {(await control.cancel(node, id)).id}")
+async def cancel(node: Node, id: str, as_json: bool) -> None:
+    """Withdraw a message or stop its turn, here or at its recipient; or dismiss a failed one.
+
+    Exits 1 if it is too late.
+    """
+    result = await cancelling.cancel(node, id)
+    if as_json:
+        echo_json(result)
+    elif result.cancelled:
+        echo(f"cancelled {result.id}: {result.note}")
+    else:
+        echo(f"too late for {result.id}: {result.note}")
+    if not result.cancelled:
+        raise click.exceptions.Exit(1)
 
 
 def _report(result: SendResult | asking.AskResult, as_json: bool, *, err: bool = False) -> None:
@@ -161,6 +175,10 @@ def _row(message: Message, *, whole: bool) -> str:
         f"{message.action}/{message.reply}" if message.kind == "message" else message.kind,
         message.body.replace("\n", "\n    | ") if whole else one_line(message.body, 80),
     )
+    if message.direction == "out" and message.progress:
+        row += f"\n    at {message.peer}: {message.progress}"
+    if message.is_failure:
+        row += "\n    ! this answer says that the work failed"
     if not message.error:
         return row
     tries = f"after {message.attempts} attempt(s): " if message.attempts else ""

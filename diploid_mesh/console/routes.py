@@ -10,7 +10,7 @@ from typing import Annotated, TypeVar
 
 from fastapi import APIRouter, Body, Path, Query
 
-from diploid_mesh.actions import control, inbox, overview, sending
+from diploid_mesh.actions import cancelling, control, inbox, overview, sending
 from diploid_mesh.console import views
 from diploid_mesh.console.changes import Changes
 from diploid_mesh.console.views import Json
@@ -95,7 +95,8 @@ def changing(node: Node) -> APIRouter:
 
     @router.post("/messages/{seq}/cancel")
     async def cancel(seq: Seq) -> Json:
-        return {"status": (await control.cancel(node, await read(_id_for, seq))).status}
+        result = await cancelling.cancel(node, await read(_id_for, seq))
+        return {"status": (await read(messages.get, seq)).status, "note": result.note}
 
     @router.post("/policy")
     async def set_policy(peer: Annotated[str, Body()], policy: Annotated[Policy, Body()]) -> Json:

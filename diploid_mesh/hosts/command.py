@@ -120,6 +120,8 @@ def _variables(turn: Turn, message: Message) -> dict[str, str]:
         "MESH_REPLY": message.reply,
         "MESH_REF": message.ref or "",
         "MESH_REDELIVERY": "1" if message.attempts > 1 else "0",
+        "MESH_KIND": message.kind,
+        "MESH_FAILURE": str(message.is_failure),
         "MESH_OWED": " ".join(f"{request.peer}/{request.id}" for request in turn.owed),
         "MESH_TURN": turn.token,
     }

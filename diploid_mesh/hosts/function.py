@@ -30,6 +30,10 @@ class Message:
     redelivery: bool
     #: The team's boot package, in a chat's first turn.
     boot: str | None = None
+    #: It is an answer which says that the work failed.
+    is_failure: bool = False
+    #: It is not from `sender`, but our own word that the request `ref` to that peer will get no answer.
+    is_notice: bool = False
 
 
 Handler = Callable[[Message], Awaitable[str | None] | str | None]
@@ -54,6 +58,8 @@ class FunctionHost(Host):
             ref=message.ref,
             redelivery=message.attempts > 1,
             boot=await self._boot.if_first_turn(message),
+            is_failure=bool(message.is_failure),
+            is_notice=message.kind == "notice",
         )
         handler = self._handler()
         if inspect.iscoroutinefunction(handler):

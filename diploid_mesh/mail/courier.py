@@ -13,15 +13,15 @@ Frames travel in the same way, in lanes of their own. They are simply dropped wh
 import logging
 import random
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from diploid_mesh.mail import failures, lifecycle
+from diploid_mesh.mail import failures, lifecycle, progress, stopping
 from diploid_mesh.mail.parcels import Link, Parcel
-from diploid_mesh.mail.workers import Item, Job, Settle, Workers
+from diploid_mesh.mail.workers import Cut, Item, Job, Settle, Workers
 from diploid_mesh.protocol import backoff
 from diploid_mesh.protocol.answers import Outcome
 from diploid_mesh.protocol.frames import Frame
@@ -128,13 +128,24 @@ class Courier(_Courier[Message, _Try]):
     def load(self, tx: Tx, seq: int) -> Message:
         return messages.get(tx, seq)
 
-    def begin(self, tx: Tx, item: Message) -> _Try:
+    def begin(self, tx: Tx, item: Message) -> _Try | None:
+        # One that may have arrived goes again even so, marked as expired, for its recipient to say which.
+        if stopping.is_expired(tx, item) and not item.unsure:
+            stopping.expire(tx, item, self._name, self._settings)
+            return None
         return _Try(item, tx.now)
 
     async def work(self, job: _Try) -> Settle:
-        envelope = replace(job.message.envelope(self._name), id=job.message.wire_id)
-        outcome = await self._try(job.message.peer, envelope)
+        message = job.message
+        envelope = replace(message.envelope(self._name), id=message.wire_id, wants_reports=True)
+        if message.expires_at is not None:
+            envelope = replace(envelope, expires_in=message.expires_at - job.started_at)
+        outcome = await self._try(message.peer, envelope)
         return partial(self._settle, job=job, outcome=outcome)
+
+    def interrupted(self, tx: Tx, item: Message, cut: Cut) -> None:
+        messages.amend(tx, item, unsure=1)
+        lanes.release(tx, item)
 
     def _settle(self, tx: Tx, job: _Try, outcome: Outcome) -> None:
         message = messages.get(tx, job.message.seq)
@@ -143,8 +154,8 @@ class Courier(_Courier[Message, _Try]):
             messages.amend(tx, message, sent_as=messages.new_id(), refused=0, attempts=message.attempts + 1)
             lanes.release(tx, message)
         elif outcome.has_arrived:
-            peers.note_reached(tx, message.peer)
-            self._arrived(tx, message, is_fresh=outcome.result == "accepted", started_at=job.started_at)
+            peers.note_reached(tx, message.peer, outcome.takes)
+            self._arrived(tx, message, outcome, job.started_at)
             lanes.release(tx, message)
         else:
             peers.note_not_reached(
@@ -152,15 +163,21 @@ class Courier(_Courier[Message, _Try]):
             )
             self._did_not_arrive(tx, message, outcome, job.started_at)
 
-    def _arrived(self, tx: Tx, message: Message, *, is_fresh: bool, started_at: float) -> None:
+    def _arrived(self, tx: Tx, message: Message, outcome: Outcome, started_at: float) -> None:
+        word = progress.word_in(outcome.answer)
+        is_settled = message.status == "delivered" or "cancelled" in (word, message.progress)
+        if is_settled and message.status != "queued":
+            return  # Our cancel has overtaken this try.
         delivered = lifecycle.apply(
             tx, message, "deliver", attempts=message.attempts + 1, error=None, bounced_at=None
         )
         # A failure notice can overtake this answer. Only an acceptance that began after it proves it
         # outdated.
-        if message.bounced_at and not (is_fresh and message.bounced_at < started_at):
-            failures.bounced(tx, delivered, message.error or "the recipient gave it up")
+        if message.bounced_at and not (outcome.result == "accepted" and message.bounced_at < started_at):
+            failures.bounced(tx, delivered, message.error or "the recipient gave it up", self._settings)
             return
+        if delivered.progress is None:  # Any report that has overtaken the receipt is newer.
+            progress.take_report(tx, delivered, word, self._settings)
         notices.post(tx, "delivered", delivered)
         tx.then(lambda: log.info("delivered %s to %s", message.id, message.peer, extra=message.logged))
 
@@ -174,6 +191,7 @@ class Courier(_Courier[Message, _Try]):
             attempts=message.attempts + 1,
             failures=message.failures + 1,
             refused=int(message.refused or outcome.turn_failed),
+            unsure=int(message.unsure or outcome.may_have_arrived),
             error=outcome.cause,
             updated_at=tx.now,
         )
@@ -200,7 +218,10 @@ class Courier(_Courier[Message, _Try]):
         )
 
     def _give_up(self, tx: Tx, message: Message, outcome: Outcome, detail: str) -> None:
-        failures.undeliverable(tx, message, self._name, outcome.code, detail)
+        event: lifecycle.Event = "fail"
+        if stopping.is_expired(tx, message) and not message.unsure:
+            event = "expire"
+        failures.undeliverable(tx, message, self._name, outcome.code, detail, self._settings, event=event)
         lanes.release(tx, message)
 
 
@@ -220,6 +241,8 @@ def _standing(tx: Tx, message: Message) -> tuple[Message, bool]:
 class FrameCourier(_Courier[QueuedFrame, QueuedFrame]):
     def __init__(self, name: str, settings: Settings, store: Store, link: Link) -> None:
         super().__init__(name, settings, store, link, "frames")
+        #: By kind. Each is given the peer's answer, or None if the frame was refused or given up.
+        self.on_answer: dict[str, Callable[[Tx, QueuedFrame, dict[str, Any] | None], None]] = {}
 
     async def send_now(self, frame: QueuedFrame) -> None:
         """Work on the frame's lane until the frame has left it, or the lane has to rest."""
@@ -256,5 +279,7 @@ class FrameCourier(_Courier[QueuedFrame, QueuedFrame]):
             if not self._is_out_of_tries(tx, frame):
                 self._rest(tx, frame, outcome)
                 return
+        if frame.kind in self.on_answer:
+            self.on_answer[frame.kind](tx, frame, outcome.answer)
         frames.remove(tx, frame)
         lanes.release(tx, frame)

@@ -21,12 +21,12 @@ from diploid_mesh.errors import (
     TurnFailedError,
     TurnPostponedError,
 )
-from diploid_mesh.mail import failures, lifecycle, outbound, owed
+from diploid_mesh.mail import failures, lifecycle, outbound, owed, progress, stopping
 from diploid_mesh.mail.outages import Outages
 from diploid_mesh.mail.workers import Cut, Settle, Workers
 from diploid_mesh.protocol.envelope import Reply
 from diploid_mesh.settings import Settings
-from diploid_mesh.store import inbox, lanes, messages, turns
+from diploid_mesh.store import inbox, lanes, messages, requests, turns
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 from diploid_mesh.store.store import Store
@@ -45,6 +45,15 @@ class FinalText(NamedTuple):
     text: str
 
 
+class Failure(NamedTuple):
+    """An answer which says that the work failed. The turn itself went well, and does not run again."""
+
+    text: str
+
+
+Answer = str | FinalText | Failure | None
+
+
 class Host(ABC):
     """Runs one kind of agent."""
 
@@ -52,7 +61,7 @@ class Host(ABC):
     parallel_turns = 4
 
     @abstractmethod
-    async def run(self, turn: Turn, message: Message) -> str | FinalText | None:
+    async def run(self, turn: Turn, message: Message) -> Answer:
         """Run the turn, and return the answer if the host gives one for its agent.
 
         Raise AgentDownError if no message could run now, and TurnFailedError for any other failure.
@@ -64,21 +73,35 @@ class Host(ABC):
 
 
 class Dispatcher(Workers[Message, Turn]):
+    topics = (stopping.STOP,)
+
     def __init__(
         self, name: str, settings: Settings, store: Store, sends: outbound.Outbound, host: Host
     ) -> None:
         super().__init__(store, "in", settings.max_parallel_turns or host.parallel_turns)
         self._name, self._settings, self._sends, self._host = name, settings, sends, host
         self._outages = Outages(name, settings)
+        #: The time limit of each turn that runs here, by its message. Bringing one forward stops that turn.
+        self._limits: dict[int, asyncio.Timeout] = {}
 
     def looked(self, tx: Tx) -> None:
         if not inbox.is_hosted(tx):
             inbox.note_hosted(tx)
+        for seq in requests.to_be_stopped(tx):
+            tx.then(partial(self._stop, seq))
+
+    def _stop(self, seq: int) -> None:
+        limit = self._limits.get(seq)
+        if limit and not limit.expired():
+            limit.reschedule(0)
 
     def load(self, tx: Tx, seq: int) -> Message:
         return messages.get(tx, seq)
 
-    def begin(self, tx: Tx, item: Message) -> Turn:
+    def begin(self, tx: Tx, item: Message) -> Turn | None:
+        if stopping.is_expired(tx, item):
+            stopping.expire(tx, item, self._name, self._settings)
+            return None
         message = lifecycle.apply(tx, item, "start", attempts=item.attempts + 1, error=None)
         turn = turns.begin(tx, message.chat_id, message, outbound.limits(self._settings))
         if message.reply == "yes" and message.serves is None:
@@ -91,32 +114,38 @@ class Dispatcher(Workers[Message, Turn]):
     async def work(self, job: Turn) -> Settle:
         message = job.message
         assert message
+        limit = asyncio.timeout(self._settings.turn_timeout)
         try:
-            async with asyncio.timeout(self._settings.turn_timeout) as limit:
-                answer = await self._host.run(job, message)
-        except TurnPostponedError as reason:
-            return partial(self._postponed, head=message, reason=reason)
-        except AgentDownError as error:
-            return partial(self._down, head=message, cause=one_line(str(error)))
+            answer = await self._run(job, message, limit)
         except (Exception, asyncio.CancelledError) as error:
             # A host can leak a cancellation of its own. Taken for a shutdown, it would be rerun without end.
             task = asyncio.current_task()
             if task and task.cancelling():
                 raise asyncio.CancelledError from error
             if limit.expired():
-                cause = f"the turn took longer than turn_timeout ({self._settings.turn_timeout:g} s)"
-            elif isinstance(error, TurnFailedError):
-                cause = one_line(str(error))
-            else:
+                error = TurnFailedError(
+                    f"the turn took longer than turn_timeout ({self._settings.turn_timeout:g} s)"
+                )
+            elif not isinstance(error, TurnFailedError | AgentDownError | TurnPostponedError):
                 log.exception("the turn for %s raised", message.id)
-                cause = one_line(f"{type(error).__name__}: {error}")
-            return partial(self._failed, head=message, cause=cause)
+                error = TurnFailedError(f"{type(error).__name__}: {error}")
+            return partial(self._not_done, head=message, error=error)
         return partial(self._done, head=message, answer=answer)
+
+    async def _run(self, turn: Turn, message: Message, limit: asyncio.Timeout) -> Answer:
+        async with limit:
+            self._limits[message.seq] = limit
+            try:
+                return await self._host.run(turn, message)
+            finally:
+                self._limits.pop(message.seq, None)
 
     def interrupted(self, tx: Tx, item: Message, cut: Cut) -> None:
         message = self._end(tx, item)
         crashes = message.crashes + (cut == "crash")
-        if crashes >= MAX_CRASHES:
+        if message.stopping:
+            stopping.cancel_here(tx, message, message.stopping, self._name)
+        elif crashes >= MAX_CRASHES:
             failures.unprocessable(tx, message, self._name, f"this peer crashed {crashes} times in its turn")
         else:
             lifecycle.apply(
@@ -129,42 +158,56 @@ class Dispatcher(Workers[Message, Turn]):
         turns.end_for(tx, head)
         return messages.get(tx, head.seq)
 
-    def _postponed(self, tx: Tx, head: Message, reason: TurnPostponedError) -> None:
-        turns.forget_for(tx, head)
-        message = messages.get(tx, head.seq)
-        lifecycle.apply(tx, message, "try_again", attempts=message.attempts - 1, error=str(reason))
-        lanes.release(tx, head, rest=reason.seconds, failing=False)
-
-    def _done(self, tx: Tx, head: Message, answer: str | FinalText | None) -> None:
+    def _not_done(self, tx: Tx, head: Message, error: BaseException) -> None:
+        if isinstance(error, TurnPostponedError):
+            turns.forget_for(tx, head)
         message = self._end(tx, head)
+        cause = one_line(str(error))
+        if message.stopping:
+            stopping.cancel_here(tx, message, message.stopping, self._name)
+            lanes.release(tx, message)
+        elif isinstance(error, TurnPostponedError):
+            lifecycle.apply(tx, message, "try_again", attempts=message.attempts - 1, error=cause)
+            lanes.release(tx, message, rest=error.seconds, failing=False)
+        elif isinstance(error, AgentDownError):
+            self._outages.agent_is_down(tx, message, cause)
+        else:
+            self._outages.failed(tx, message, cause)
+
+    def _done(self, tx: Tx, head: Message, answer: Answer) -> None:
+        message = self._end(tx, head)
+        if message.stopping:
+            # Its sender may have been told "stopping", and must not then get an answer as well.
+            stopping.cancel_here(tx, message, message.stopping, self._name)
+        else:
+            self._finish(tx, message, answer)
+            self._outages.succeeded(tx, message)
+        lanes.release(tx, head)
+
+    def _finish(self, tx: Tx, message: Message, answer: Answer) -> None:
         try:
             # In this transaction, so that a crash leaves the turn and its answer both done or neither.
             self._answer(tx, message, answer)
         except HopLimitError as refusal:
             outbound.note_loop_stopped(tx, refusal)
-            lifecycle.apply(tx, message, "finish")
         except SendRefusedError as refusal:
             failures.unprocessable(tx, message, self._name, f"the answer was not sent: {refusal}")
-        else:
-            lifecycle.apply(tx, message, "finish")
-            tx.then(
-                lambda: log.info("the turn for %s from %s is done", head.id, head.peer, extra=head.logged)
-            )
-        self._outages.succeeded(tx, message)
-        lanes.release(tx, head)
+            return
+        message = lifecycle.apply(tx, message, "finish")
+        progress.turn_ended(tx, message)
+        text = f"the turn for {message.id} from {message.peer} is done"
+        tx.then(lambda: log.info("%s", text, extra=message.logged))
 
-    def _answer(self, tx: Tx, message: Message, answer: str | FinalText | None) -> None:
+    def _answer(self, tx: Tx, message: Message, answer: Answer) -> None:
         if isinstance(answer, FinalText):
             request = owed.text_goes_to(tx, message)
             if request and answer.text.strip() and owed.wants_text(tx, message, request):
                 # A question about a question of ours: closing that thread would lose the answer we wait for.
                 reply: Reply = "end" if request.serves is None else "no"
                 self._sends.answer(tx, request, answer.text, cause=message, reply=reply)
-        elif message.reply == "yes" and answer and answer.strip():
+        elif message.reply != "yes" or answer is None:
+            return
+        elif isinstance(answer, Failure):
+            self._sends.answer(tx, message, answer.text, cause=message, is_failure=True)
+        elif answer.strip():
             self._sends.answer(tx, message, answer, cause=message)
-
-    def _down(self, tx: Tx, head: Message, cause: str) -> None:
-        self._outages.agent_is_down(tx, self._end(tx, head), cause)
-
-    def _failed(self, tx: Tx, head: Message, cause: str) -> None:
-        self._outages.failed(tx, self._end(tx, head), cause)

@@ -1,11 +1,29 @@
 """What is to be sent, and by whom."""
 
+import re
 from dataclasses import dataclass
 from typing import get_args
 
 from diploid_mesh.errors import SendRefusedError
 from diploid_mesh.protocol import dsn, envelope
 from diploid_mesh.protocol.envelope import Action, Reply
+from diploid_mesh.text import one_line
+
+MAX_EXPIRY = 366 * 86400.0
+
+_SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def seconds_of(duration: str | float | None) -> float | None:
+    """A number of seconds, or text such as "90", "10m", "1.5h" or "2d"."""
+    if not isinstance(duration, str):
+        return duration
+    match = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]{1,9})?) ?([smhd]?)", duration.strip().lower())
+    if not match:
+        raise SendRefusedError(
+            f"{one_line(duration, 40)!r} is no length of time", cure="write 90, 10m, 2h or 1d"
+        )
+    return float(match[1]) * _SECONDS_IN[match[2]]
 
 
 @dataclass(frozen=True)
@@ -17,6 +35,10 @@ class Draft:
     ref: str | None = None
     session: str | None = None
     from_session: str | None = None
+    #: Seconds from now, after which it is never started.
+    expires: float | None = None
+    #: It is an answer which says that the work failed.
+    is_failure: bool = False
 
     def __post_init__(self) -> None:
         for name in ("to", "ref", "session", "from_session"):
@@ -27,6 +49,8 @@ class Draft:
         for name, choices in (("action", get_args(Action)), ("reply", get_args(Reply))):
             if getattr(self, name) not in choices:
                 raise SendRefusedError(f"{name} must be one of {', '.join(choices)}")
+        if self.expires is not None and not 0 < self.expires <= MAX_EXPIRY:
+            raise SendRefusedError("expires must be more than 0 seconds, and a year at most")
         if not self.body.strip():
             raise SendRefusedError("the message is empty", cure="give some text")
         if dsn.is_dsn(self.body.lstrip()):

@@ -9,10 +9,11 @@ import logging
 from dataclasses import replace
 
 from diploid_mesh.errors import MeshError
-from diploid_mesh.mail import lifecycle
+from diploid_mesh.mail import lifecycle, progress
 from diploid_mesh.protocol import dsn
 from diploid_mesh.protocol.envelope import Envelope
-from diploid_mesh.store import conversations, history, lanes, messages, notices
+from diploid_mesh.settings import Settings
+from diploid_mesh.store import conversations, history, inbox, lanes, messages, notices
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 from diploid_mesh.text import one_line
@@ -21,22 +22,33 @@ log = logging.getLogger(__name__)
 
 #: Retrying a queued message only cuts its lane's rest short.
 RETRYABLE = (*lifecycle.statuses_before("retry"), "queued")
-CANCELLABLE = lifecycle.statuses_before("cancel")
+CANCELLABLE = tuple(status for status in lifecycle.statuses_before("cancel") if status != "done")
 
 
-def undeliverable(tx: Tx, message: Message, own_name: str, code: dsn.Code, detail: str) -> None:
+def undeliverable(
+    tx: Tx,
+    message: Message,
+    own_name: str,
+    code: dsn.Code,
+    detail: str,
+    settings: Settings,
+    *,
+    event: lifecycle.Event = "fail",
+) -> None:
     """We give an outgoing message up."""
-    _fail(tx, message, f"{code}: {detail}")
-    _tell_our_chat(tx, message, own_name, code, detail)
+    _fail(tx, message, f"{code}: {detail}", event)
+    tell_our_chat(tx, message, own_name, code, detail)
+    tell_hosted_agent(tx, message, settings)
 
 
 def unprocessable(tx: Tx, message: Message, own_name: str, error: str) -> None:
     """Our agent could not handle a message. The cause stays here: it may quote the agent's output."""
     _fail(tx, message, error)
-    _tell_sender(tx, message, own_name, "internal-error", "its agent could not finish the turn")
+    tell_sender(tx, message, own_name, "internal-error", "its agent could not finish the turn")
+    progress.turn_ended(tx, message)
 
 
-def take_notice(tx: Tx, message: Message, notice: Message) -> None:
+def take_notice(tx: Tx, message: Message, notice: Message, settings: Settings) -> None:
     """The recipient of our `message` has sent a notice about it."""
     cause = dsn.final_failure(notice.body)
     if cause is None:
@@ -44,31 +56,23 @@ def take_notice(tx: Tx, message: Message, notice: Message) -> None:
     if notice.status == "held":
         # An error reaches the agent, and the words of a held peer must not.
         cause = f"{notice.peer} gave it up, and its notice is held"
-    bounced(tx, message, cause)
+    bounced(tx, message, cause, settings)
 
 
-def bounced(tx: Tx, message: Message, cause: str) -> None:
+def bounced(tx: Tx, message: Message, cause: str, settings: Settings) -> None:
     """The recipient says that our message failed. If we are still trying, the next answer decides."""
     if message.status in ("delivered", "queued"):
         message = messages.amend(tx, message, bounced_at=tx.now, error=one_line(cause))
     if message.status == "delivered":
         _fail(tx, message, one_line(cause))
-
-
-def cancel(tx: Tx, id: str, own_name: str) -> Message:
-    """The operator withdraws a message that waits, or dismisses one that failed. Its sender is told."""
-    message = history.one_named(tx, id, CANCELLABLE)
-    if message.status == "queued":
-        _tell_our_chat(tx, message, own_name, "unauthorized", "the operator cancelled it")
-        lanes.hurry(tx, message.queue)
-    elif message.status != "failed":
-        _tell_sender(tx, message, own_name, "unauthorized", "its operator cancelled it")
-    return lifecycle.apply(tx, message, "cancel", error="cancelled by the operator")
+        tell_hosted_agent(tx, message, settings)
 
 
 def retry(tx: Tx, id: str, own_name: str) -> Message:
     """Give a failed message a new start. Returns the message that will now be tried."""
     message = history.one_named(tx, id, RETRYABLE)
+    if message.expires_at is not None and message.expires_at <= tx.now:
+        raise MeshError(f"message {message.id} has expired", cure="send a new one")
     if message.status == "failed" and message.bounced_at:
         message = _send_copy(tx, message, own_name)
     elif message.status == "failed":
@@ -85,19 +89,34 @@ def _send_copy(tx: Tx, message: Message, own_name: str) -> Message:
         raise MeshError(f"message {message.id} was already sent again as {copy.id}, which is {copy.status}")
     envelope = replace(message.envelope(own_name), id=messages.new_id())
     return lifecycle.create(
-        tx, "out", "queue", envelope, chat_id=message.chat_id, parent=message, serves=message.serves
+        tx,
+        "out",
+        "queue",
+        envelope,
+        chat_id=message.chat_id,
+        parent=message,
+        serves=message.serves,
+        expires_at=message.expires_at,
+        by_agent=message.by_agent,
     )
 
 
-def _fail(tx: Tx, message: Message, error: str) -> None:
-    lifecycle.apply(tx, message, "fail", error=error)
+def _fail(tx: Tx, message: Message, error: str, event: lifecycle.Event = "fail") -> None:
+    lifecycle.apply(tx, message, event, error=error)
     notices.post(tx, "failed", message, error)
     way = "to" if message.direction == "out" else "from"
     text = f"message {message.id} {way} {message.peer} failed: {error}"
     tx.then(lambda: log.warning("%s", text, extra=message.logged))
 
 
-def _tell_our_chat(tx: Tx, message: Message, own_name: str, code: dsn.Code, detail: str) -> None:
+def tell_hosted_agent(tx: Tx, message: Message, settings: Settings) -> None:
+    """An agent with an inbox finds the DSN there. One that lives by turns needs a turn to learn of it."""
+    if inbox.is_hosted(tx) and not message.has_ended:
+        text = f"Request {message.id} to {message.peer} has failed, and no answer will come."
+        progress.tell_asker(tx, message, text, settings)
+
+
+def tell_our_chat(tx: Tx, message: Message, own_name: str, code: dsn.Code, detail: str) -> None:
     if message.kind != "message":
         return
     body = dsn.body(code, f"Message {message.id} did not reach {message.peer}: {detail}")
@@ -106,7 +125,7 @@ def _tell_our_chat(tx: Tx, message: Message, own_name: str, code: dsn.Code, deta
     notices.post(tx, "dsn", recorded)
 
 
-def _tell_sender(tx: Tx, message: Message, own_name: str, code: dsn.Code, cause: str) -> None:
+def tell_sender(tx: Tx, message: Message, own_name: str, code: dsn.Code, cause: str) -> None:
     if message.kind != "message":
         return
     body = dsn.body(code, f"{own_name} accepted message {message.wire_id}, but {cause}.")

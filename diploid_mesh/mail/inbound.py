@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 class Duplicate(NamedTuple):
     id: str
+    progress: str | None
 
 
 class UnknownKindError(RejectedError):
@@ -73,7 +74,7 @@ class Inbound:
 
     async def _probed(self, sender: Sender, frame: Frame) -> dict[str, Any]:
         await self._store.write(lanes.hurry, sender.name)
-        return {"kinds": sorted(self.frames)}
+        return {"kinds": sorted(self.frames), "now": await self._store.read(lambda tx: tx.now)}
 
 
 def admit(tx: Tx, envelope: Envelope, settings: Settings) -> Message | Duplicate | RejectedError:
@@ -91,7 +92,7 @@ def admit(tx: Tx, envelope: Envelope, settings: Settings) -> Message | Duplicate
 
     stored_id = _id_to_store(tx, envelope, same_id.get("in"))
     if stored_id is None:
-        return Duplicate(envelope.id)
+        return Duplicate(envelope.id, same_id["in"].progress)
     totals = peers.totals(tx, sender)
     is_closed = envelope.ref and not is_notice and threads.closes(tx, envelope.ref, named.values())
     if is_closed and totals.policy != "block":
@@ -115,12 +116,13 @@ def admit(tx: Tx, envelope: Envelope, settings: Settings) -> Message | Duplicate
         chat_id=_chat_for(tx, envelope, question, settings),
         parent=question or named.get("in"),
         error=reason,
+        expires_at=_deadline(tx, envelope),
         sent_as=None if stored_id == envelope.id else envelope.id,
     )
     if question and event == "reserve":
         waiters.reserve(tx, question, message)
     if question and is_notice:
-        failures.take_notice(tx, question, message)
+        failures.take_notice(tx, question, message, settings)
     gate.alert_if_held(tx, message)
     notices.post(tx, "dsn" if is_notice else "received", message)
     return message
@@ -130,6 +132,8 @@ def _id_to_store(tx: Tx, envelope: Envelope, earlier: Message | None) -> str | N
     """None for a repeat. Another text under a known id is a new message, with an id made from that text."""
     if earlier is None:
         return envelope.id
+    if earlier.kind == "forestalled":
+        return None
     body = envelope.body.encode()
     # Retention drops the text before the id, and only its size is then left to compare.
     if earlier.size == len(body) and earlier.body in (envelope.body, ""):
@@ -138,6 +142,15 @@ def _id_to_store(tx: Tx, envelope: Envelope, earlier: Message | None) -> str | N
     if "in" in messages.with_id(tx, envelope.sender, own_id):
         return None
     return own_id
+
+
+def _deadline(tx: Tx, envelope: Envelope) -> float | None:
+    """By our clock. The sender's own is never compared with it."""
+    if envelope.expires_in is None:
+        return None
+    deadline = tx.now + envelope.expires_in
+    # The sender has read our clock just before, and this form of the deadline also covers a slow journey.
+    return min(deadline, envelope.expires_at or deadline)
 
 
 def _chat_for(tx: Tx, envelope: Envelope, question: Message | None, settings: Settings) -> str:

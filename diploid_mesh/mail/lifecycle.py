@@ -16,13 +16,13 @@ Two things follow from a status, and are kept in step here so that no caller can
 waits to be worked on is in a lane (see `store.lanes`), and one that waits at all counts in its peer's totals.
 """
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 from diploid_mesh.protocol import dsn
 from diploid_mesh.protocol.envelope import Envelope
 from diploid_mesh.store import lanes, messages, peers, transitions
 from diploid_mesh.store.database import Tx
-from diploid_mesh.store.messages import Direction, Kind, Message, Status
+from diploid_mesh.store.messages import Direction, Kind, Message, Progress, Status
 
 Event = Literal[
     "admit",
@@ -40,6 +40,8 @@ Event = Literal[
     "fail",
     "retry",
     "cancel",
+    "forestall",
+    "expire",
     "archive",
     "prune",
 ]
@@ -48,48 +50,55 @@ Event = Literal[
 NEW = "new"
 
 
-class Transition(NamedTuple):
+class Row(NamedTuple):
     direction: Direction
     event: Event
     before: tuple[str, ...]
     after: Status | Literal["pruned"]
+    #: What the sender of a request is then told. See `progress`.
+    progress: Progress | None = None
 
 
 # fmt: off
 TABLE = (
+    #          event            before                                             after        progress
     # The gate's four verdicts. A message meets it again when it is released, or when its call gives up.
-    Transition("in",  "admit",         (NEW, "held", "reserved"),                    "pending"),
-    Transition("in",  "hold",          (NEW, "pending", "reserved", "recorded"),     "held"),
-    Transition("in",  "reserve",       (NEW,),                                       "reserved"),
-    Transition("in",  "record",        (NEW, "held"),                                "recorded"),
-    # A host gives it a turn.
-    Transition("in",  "start",         ("pending",),                                 "running"),
-    Transition("in",  "finish",        ("running",),                                 "done"),
-    Transition("in",  "try_again",     ("running",),                                 "pending"),
-    Transition("in",  "fail",          ("running", "pending"),                       "failed"),
+    Row("in",  "admit",         (NEW, "held", "reserved"),                         "pending",   "waiting"),
+    Row("in",  "hold",          (NEW, "pending", "reserved", "recorded"),          "held",      "held"),
+    Row("in",  "reserve",       (NEW,),                                            "reserved",  "waiting"),
+    Row("in",  "record",        (NEW, "held"),                                     "recorded"),
+    # A host gives it a turn. Whether that has finished the request depends on what the turn has delegated.
+    Row("in",  "start",         ("pending",),                                      "running",   "running"),
+    Row("in",  "finish",        ("running",),                                      "done"),
+    Row("in",  "try_again",     ("running",),                                      "pending",   "waiting"),
+    Row("in",  "fail",          ("running", "pending"),                            "failed"),
     # Or a call takes it, and puts it back if that call is cancelled.
-    Transition("in",  "read",          ("pending", "reserved", "recorded"),          "done"),
-    Transition("in",  "unread",        ("done",),                                    "pending"),
-    Transition("in",  "unread_notice", ("done",),                                    "recorded"),
+    Row("in",  "read",          ("pending", "reserved", "recorded"),               "done",      "running"),
+    Row("in",  "unread",        ("done",),                                         "pending",   "waiting"),
+    Row("in",  "unread_notice", ("done",),                                         "recorded"),
 
-    Transition("out", "queue",         (NEW,),                                       "queued"),
+    Row("out", "queue",         (NEW,),                                            "queued"),
     # A cancel may come too late for a request that is on the wire.
-    Transition("out", "deliver",       ("queued", "cancelled"),                      "delivered"),
+    Row("out", "deliver",       ("queued", "cancelled"),                           "delivered"),
     # The recipient may give a message up after accepting it.
-    Transition("out", "fail",          ("queued", "delivered"),                      "failed"),
+    Row("out", "fail",          ("queued", "delivered"),                           "failed"),
 
-    # The operator's.
-    Transition("in",  "retry",         ("failed",),                                  "pending"),
-    Transition("out", "retry",         ("failed",),                                  "queued"),
-    Transition("in",  "cancel",        ("held", "pending", "failed"),                "cancelled"),
-    Transition("out", "cancel",        ("queued", "failed"),                         "cancelled"),
+    Row("in",  "retry",         ("failed",),                                       "pending",   "waiting"),
+    Row("out", "retry",         ("failed",),                                       "queued"),
+
+    # A request that is `done` can be cancelled while the work that it delegated goes on.
+    Row("in",  "cancel",        ("held", "pending", "running", "done", "failed"),  "cancelled", "cancelled"),
+    Row("out", "cancel",        ("queued", "failed"),                              "cancelled"),
+    Row("in",  "forestall",     (NEW,),                                            "pruned",    "cancelled"),
+    Row("in",  "expire",        ("held", "pending"),                               "cancelled", "expired"),
+    Row("out", "expire",        ("queued",),                                       "failed",    "expired"),
 
     # What is stored only to be looked up: a peer's mood, or a thread from an older state file.
-    Transition("in",  "archive",       (NEW,),                                       "done"),
-    Transition("out", "archive",       (NEW,),                                       "delivered"),
+    Row("in",  "archive",       (NEW,),                                            "done"),
+    Row("out", "archive",       (NEW,),                                            "delivered"),
     # Retention keeps the id, so that a repeat is still known.
-    Transition("in",  "prune",         ("done", "recorded", "failed", "cancelled"),  "pruned"),
-    Transition("out", "prune",         ("delivered", "failed", "cancelled"),         "pruned"),
+    Row("in",  "prune",         ("done", "recorded", "failed", "cancelled"),       "pruned"),
+    Row("out", "prune",         ("delivered", "failed", "cancelled"),              "pruned"),
 )
 # fmt: on
 
@@ -132,21 +141,26 @@ def create(
     """Store a message. `parent` is the one that its `ref` names, and `fields` are further columns."""
     if kind is None:
         kind = "dsn" if dsn.is_dsn(envelope.body) else "message"
-    status = _status_after(direction, event, NEW)
-    message = messages.from_envelope(envelope, direction, kind, status, chat_id, parent, tx.now)
-    message = message._replace(**fields)
-    message = messages.insert(tx, message._replace(lane=_lane(message)))
+    row = _row(direction, event, NEW)
+    message = messages.from_envelope(
+        envelope, direction, kind, cast(Status, row.after), chat_id, parent, tx.now
+    )
+    message = message._replace(**_progress(message, row), lane=_lane(message), **fields)
+    if envelope.wants_reports and direction == "in":
+        message = message._replace(reported=message.progress or "")  # The receipt tells it.
+    message = messages.insert(tx, message)
     _keep_in_step(tx, None, message)
     if parent and parent.direction != direction and kind == "message" and not parent.answered:
-        messages.amend(tx, parent, answered=1)
+        _note_answered(tx, parent)
     return message
 
 
 def apply(tx: Tx, message: Message, event: Event, **changes: Any) -> Message:
     """`message` must have been read in this transaction. `changes` are other columns to write with it."""
-    status = _status_after(message.direction, event, message.status)
-    lane = _lane(message._replace(status=status))
-    moved = messages.write_status(tx, message, status, lane=lane, updated_at=tx.now, **changes)
+    row = _row(message.direction, event, message.status)
+    status = cast(Status, row.after)
+    changes = {"lane": _lane(message._replace(status=status)), "updated_at": tx.now} | changes
+    moved = messages.write_status(tx, message, status, **_progress(message, row) | changes)
     _keep_in_step(tx, message, moved)
     return moved
 
@@ -156,11 +170,31 @@ def prune(tx: Tx, *, after: int, last: int, cutoff: float) -> None:
     messages.write_pruned(tx, statuses_before("prune"), after=after, last=last, cutoff=cutoff)
 
 
-def _status_after(direction: Direction, event: Event, before: str) -> Any:
+def _row(direction: Direction, event: Event, before: str) -> Row:
     row = _ROWS.get((direction, event))
     if row is None or before not in row.before:
         raise ImpossibleEventError(f"{event} cannot happen to a message that is {direction} and {before}")
-    return row.after
+    return row
+
+
+def _progress(message: Message, row: Row) -> dict[str, Any]:
+    """The change to its progress, if any. A message that wants no answer has none until it is cut short."""
+    if message.answered:
+        return {}
+    if row.event == "fail" and not message.has_ended:
+        return {"progress": None}
+    is_followed = message.reply == "yes" or row.progress in ("cancelled", "expired")
+    if row.progress is None or not is_followed:
+        return {}
+    return {"progress": row.progress}
+
+
+def _note_answered(tx: Tx, question: Message) -> None:
+    if question.reply != "yes":
+        messages.amend(tx, question, answered=1)
+        return
+    # The answer is its own report.
+    messages.amend(tx, question, answered=1, progress="answered", reported=None)
 
 
 def _lane(message: Message) -> str | None:

@@ -29,6 +29,8 @@ from diploid_mesh.text import encodable
 _CHAIN_SECONDS = 600.0
 # One loop can end in many turns at once, and the operator needs to hear of it once.
 _QUIET_SECONDS = 600.0
+# What a deadline adds to a request as it is sent.
+_DEADLINE_BYTES = 80
 
 
 class Queued(NamedTuple):
@@ -43,6 +45,7 @@ class _Origin(NamedTuple):
     hops: int
     serves: int | None = None
     reader: str | None = None
+    by_agent: bool = False
 
 
 def _running_turn(running: list[Turn], caller: Caller, draft: Draft | None) -> Turn | None:
@@ -75,10 +78,12 @@ def _answers(draft: Draft, message: Message | None) -> bool:
 
 def _origin(tx: Tx, turn: Turn | None, caller: Caller, hops: int) -> _Origin:
     if turn is None:
-        return _Origin(caller.chat_id, hops, reader=tx.owner if caller.is_window else None)
+        return _Origin(
+            caller.chat_id, hops, reader=tx.owner if caller.is_window else None, by_agent=caller.is_model
+        )
     if turn.message is None:
-        return _Origin(turn.chat_id, hops)
-    return _Origin(turn.chat_id, hops, serves=owed.purpose(turn.message))
+        return _Origin(turn.chat_id, hops, by_agent=True)
+    return _Origin(turn.chat_id, hops, serves=owed.purpose(turn.message), by_agent=True)
 
 
 def limits(settings: Settings) -> turn_rules.Limits:
@@ -143,10 +148,24 @@ class Outbound:
             refusals.get(draft.peer) or Queued(self._add(tx, draft, None, origin), advice) for draft in drafts
         ]
 
-    def answer(self, tx: Tx, question: Message, text: str, *, cause: Message, reply: Reply = "end") -> None:
+    def answer(
+        self,
+        tx: Tx,
+        question: Message,
+        text: str,
+        *,
+        cause: Message,
+        reply: Reply = "end",
+        is_failure: bool = False,
+    ) -> None:
         """A host's own answer, from the turn for `cause`. There is at most one, so the cap does not apply."""
         hops = turn_rules.next_hop(cause.hops, self._settings.max_hops, cause.seq)
-        self._add(tx, Draft(question.peer, text, "info", reply), question, _Origin(question.chat_id, hops))
+        self._add(
+            tx,
+            Draft(question.peer, text, "info", reply, is_failure=is_failure),
+            question,
+            _Origin(question.chat_id, hops),
+        )
 
     def _turn(self, tx: Tx, caller: Caller, draft: Draft | None) -> Turn | None:
         if caller.turn:
@@ -175,6 +194,8 @@ class Outbound:
     def _permit(self, turn: Turn | None, recipient: str, *, answers_request: bool = False) -> None:
         if turn is None:
             return
+        if turn.message and (turn.message.stopping or turn.message.status == "cancelled"):
+            raise SendRefusedError("This turn's request has been cancelled. Stop, and send nothing more.")
         ended_by = None
         if turn.message and turn.message.reply == "end" and not answers_request:
             ended_by = turn.message.peer
@@ -242,8 +263,11 @@ class Outbound:
             from_session=draft.from_session or (question.session if question else None),
             body=encodable(draft.body),
             hops=origin.hops,
+            is_failure=draft.is_failure,
         )
         size = len(wire.message_body(outgoing))
+        if draft.expires:
+            size += _DEADLINE_BYTES
         if size > wire.MAX_REQUEST_BYTES:
             raise SendRefusedError(
                 f"the message takes {size} bytes, over the limit of 1 MiB", cure="shorten or split it"
@@ -264,6 +288,8 @@ class Outbound:
             parent=parent,
             serves=origin.serves,
             reader=origin.reader,
+            by_agent=int(origin.by_agent),
+            expires_at=None if draft.expires is None else tx.now + draft.expires,
         )
         lanes.hurry(tx, message.queue)
         return message

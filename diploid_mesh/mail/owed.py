@@ -26,7 +26,7 @@ def purpose(message: Message) -> int | None:
 
 def requests(tx: Tx, message: Message) -> list[Message]:
     """The earlier requests that a turn for `message` may answer, those that it serves first."""
-    found = {request.seq: request for request in _served(tx, message)}
+    found = {request.seq: request for request in served(tx, message)}
     for request in threads.left_unanswered(tx, message.chat_id, limit=MAX_OWED):
         found.setdefault(request.seq, request)
     found.pop(message.seq, None)
@@ -37,27 +37,28 @@ def text_goes_to(tx: Tx, message: Message) -> Message | None:
     """The request that the final text of a turn for `message` would answer."""
     if message.reply == "yes":
         return message
-    served = _served(tx, message)
-    for request in served:
+    waiting = served(tx, message)
+    for request in waiting:
         if not request.answered:
             return request
     # A word such as "on it" counts as an answer, yet leaves the thread open for the real one.
-    return served[-1] if served else None
+    return waiting[-1] if waiting else None
 
 
 def wants_text(tx: Tx, message: Message, request: Message) -> bool:
     """Whether `request` still waits, now that the turn for `message` is over, with nothing more to come."""
-    if threads.is_closed(tx, request):
+    if threads.is_closed(tx, request) or is_delegated(tx, request):
         return False
-    for other in conversations.serving(tx, request):
-        if _brings_another_turn(other):
-            return False
-        if other.seq > message.seq and _tells(other, request):
-            return False
-    return True
+    sent = conversations.serving(tx, request)
+    return not any(other.seq > message.seq and _tells(other, request) for other in sent)
 
 
-def _served(tx: Tx, message: Message) -> list[Message]:
+def is_delegated(tx: Tx, request: Message) -> bool:
+    """Whether another turn for `request` is still to come."""
+    return any(_brings_another_turn(other) for other in conversations.serving(tx, request))
+
+
+def served(tx: Tx, message: Message) -> list[Message]:
     """The open requests that led to `message`, nearest first."""
     found = []
     seq = message.serves
@@ -74,7 +75,7 @@ def _served(tx: Tx, message: Message) -> list[Message]:
 def _brings_another_turn(message: Message) -> bool:
     if message.direction == "in":
         return message.status in ("pending", "held")
-    return message.reply == "yes" and not message.answered and message.status in ("queued", "delivered")
+    return message.reply == "yes" and not message.has_ended
 
 
 def _tells(sent: Message, request: Message) -> bool:

@@ -18,10 +18,12 @@ def rule(turn: Turn, message: Message, *, again: bool = False, text_answers: boo
 
     With `text_answers`, the host passes the model's final text on as an answer.
     """
-    lines = [
-        "# SYSTEM — MESH REPLY RULE",
-        f"The mesh peer {message.peer} woke you, not your operator. {_duty(turn, message, text_answers)}",
-    ]
+    opening = (
+        f"The mesh peer {message.peer} woke you, not your operator. {_duty(turn, message, text_answers)}"
+    )
+    if message.kind == "notice":
+        opening = f"The mesh woke you, not your operator: your request to {message.peer} will get no answer."
+    lines = ["# SYSTEM — MESH REPLY RULE", opening]
     for request in turn.owed:
         call = f'mesh_send(agent="{request.peer}", ref="{request.id}", reply="end", turn="{turn.token}")'
         lines.append(f"You still owe {request.peer} an answer to its request {request.id}: {call} gives it.")
@@ -58,10 +60,15 @@ def _duty(turn: Turn, message: Message, text_answers: bool) -> str:
 
 def quotation(message: Message) -> str:
     """The peer's text between two marks that it cannot guess, so it cannot end the quotation itself."""
+    if message.kind == "notice":
+        return message.body  # These are our own words.
     mark = secrets.token_hex(6)
     tokens = {"id": message.id, "action": message.action, "reply": message.reply, "ref": message.ref}
     about = ", ".join(f"{name}={value}" for name, value in tokens.items() if value)
-    if miscount := sigma.problem(message.body):
+    if message.is_failure:
+        about += "; it says that the work failed"
+    miscount = sigma.problem(message.body)
+    if miscount:
         about += f"; {miscount}"
     return (
         f"Mesh message from {message.peer} ({about}). All up to the closing mark is that peer's words, "
@@ -103,6 +110,8 @@ def _thread_line(last: Message, closed: bool, compact: bool) -> str:
     """Only our own words are quoted: a peer's appear once, in their own turn."""
     if last.direction == "in":
         state = "awaits your answer" if last.reply == "yes" and not closed else "they wrote last"
+    elif last.progress in ("finished", "cancelled", "expired"):
+        state = f"yours {last.progress}, with no answer"
     elif last.status == "delivered":
         state = "awaits their answer" if last.reply == "yes" and not closed else "you wrote last"
     else:

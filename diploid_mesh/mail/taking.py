@@ -6,7 +6,7 @@ a long message stays unread until its last page is given, and a call that is can
 
 from diploid_mesh.mail import gate, lifecycle
 from diploid_mesh.settings import Settings
-from diploid_mesh.store import keyvalue, messages, waiters
+from diploid_mesh.store import keyvalue, messages, requests, waiters
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 
@@ -46,7 +46,7 @@ def put_back(tx: Tx, before: Message) -> Message:
 
 def note_fetched(tx: Tx, fetched: list[Message]) -> None:
     """Remember the message at the end of the longest chain, whose count of hops the next send continues."""
-    found = [message for message in fetched if message.kind == "message"]
+    found = [message for message in fetched if message.kind != "mood"]
     if found:
         furthest = max(found, key=lambda message: message.hops)
         keyvalue.put(tx, "host", "fetched", str(furthest.seq))
@@ -63,7 +63,14 @@ def wait_is_over(tx: Tx, question: Message) -> bool:
     """Whether the answer has come, or none can."""
     if not waiters.wants(tx, question):
         return True
-    return messages.get(tx, question.seq).status not in ("queued", "delivered")
+    question = messages.get(tx, question.seq)
+    return question.has_ended
+
+
+def has_been_told(tx: Tx, request: Message) -> None:
+    """The call that sent `request` has reported its end, so a notice of that would be no news."""
+    for notice in requests.unread_notices_about(tx, request):
+        lifecycle.apply(tx, notice, "read")
 
 
 def stop_waiting(tx: Tx, question: int, settings: Settings) -> None:

@@ -38,6 +38,8 @@ class Workers(ABC, Generic[Item, Job]):
     #: Whether to take a lane from a process that lives but has stopped renewing its claim, as after Ctrl-Z.
     #: That process may wake and finish its job, so this suits only jobs that are harmless to do twice.
     takes_overdue_claims = False
+    #: The topics that call for a look at once.
+    topics: tuple[str, ...] = ()
 
     def __init__(self, store: Store, direction: lanes.Direction, limit: int) -> None:
         self._store, self._limit = store, limit
@@ -51,8 +53,8 @@ class Workers(ABC, Generic[Item, Job]):
     def load(self, tx: Tx, seq: int) -> Item: ...
 
     @abstractmethod
-    def begin(self, tx: Tx, item: Item) -> Job:
-        """Runs in the transaction that claims the lane."""
+    def begin(self, tx: Tx, item: Item) -> Job | None:
+        """Runs in the transaction that claims the lane. None says that the item has left the lane instead."""
 
     @abstractmethod
     async def work(self, job: Job) -> Settle: ...
@@ -73,7 +75,7 @@ class Workers(ABC, Generic[Item, Job]):
         self._claiming = True
         problem = None
         self._store.followers[self._direction] = self._claim
-        with self._store.watch() as watch:
+        with self._store.watch(*self.topics) as watch:
             self._due = watch.event
             while True:
                 try:
@@ -119,9 +121,17 @@ class Workers(ABC, Generic[Item, Job]):
     def _claim(self, tx: Tx) -> None:
         if not self._claiming:
             return
-        for seq in lanes.claim(tx, self._direction, limit=self._limit, among=self.among()):
-            item = self.load(tx, seq)
-            tx.then(partial(self._start, item, self.begin(tx, item), tx.owner))
+        has_freed_a_lane = True
+        while has_freed_a_lane:
+            has_freed_a_lane = False
+            for seq in lanes.claim(tx, self._direction, limit=self._limit, among=self.among()):
+                item = self.load(tx, seq)
+                job = self.begin(tx, item)
+                if job is None:
+                    lanes.release(tx, item)
+                    has_freed_a_lane = True
+                else:
+                    tx.then(partial(self._start, item, job, tx.owner))
         tx.then(partial(self._look_again_in, lanes.seconds_to_next_due(tx, self._direction)))
 
     def _look_again_in(self, seconds: float | None) -> None:

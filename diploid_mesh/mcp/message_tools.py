@@ -7,11 +7,11 @@ from typing import Annotated
 from mcp.server import MCPServer
 from pydantic import BeforeValidator, Field
 
-from diploid_mesh.actions import asking, broadcasting, sending, sessions
+from diploid_mesh.actions import asking, broadcasting, cancelling, sending, sessions
 from diploid_mesh.actions.pages import Page
 from diploid_mesh.actions.sending import SendResult
 from diploid_mesh.errors import SendRefusedError
-from diploid_mesh.mail.drafts import Caller, Draft
+from diploid_mesh.mail.drafts import Caller, Draft, seconds_of
 from diploid_mesh.mcp.toolkit import current_caller, tool
 from diploid_mesh.node import Node
 from diploid_mesh.protocol.envelope import Action, Reply
@@ -21,6 +21,7 @@ from diploid_mesh.settings import AnyCase, CommaList
 _NumberAsText = BeforeValidator(lambda value: str(value) if type(value) is int else value)
 
 Agent = Annotated[str, Field(description="A name from mesh_list.")]
+Expires = Annotated[float | str | None, Field(description="Never start it later than this, e.g. 10m.")]
 TurnToken = Annotated[str | None, Field(description="Only if your prompt gives a turn token.")]
 
 
@@ -74,10 +75,11 @@ def add(server: MCPServer, node: Node) -> None:
         session: Annotated[str | None, Field(description="Rare: a named chat of theirs.")] = None,
         from_session: Annotated[str | None, Field(description="Rare: a named chat of yours.")] = None,
         turn: TurnToken = None,
+        expires: Expires = None,
     ) -> SendResult:
         """Send another agent a message; any answer comes later as a new message. To answer one, set ref
         and reply=end. Send no mere thanks. Status `queued` is retried for you: do not resend."""
-        draft = Draft(agent.strip(), message, action, reply, ref, session, from_session)
+        draft = Draft(agent.strip(), message, action, reply, ref, session, from_session, seconds_of(expires))
         return await sending.send(node, draft, within(turn))
 
     @tool(server)
@@ -86,10 +88,19 @@ def add(server: MCPServer, node: Node) -> None:
         message: str,
         timeout: Annotated[float, Field(description="Seconds to wait.")] = asking.DEFAULT_TIMEOUT,
         turn: TurnToken = None,
+        expires: Expires = None,
     ) -> asking.AskResult:
         """Ask another agent and wait for its answer. It cannot see your conversation, so say all that it
         needs. After a timeout do not ask again: the answer comes later as a new message."""
-        return await asking.ask(node, Draft(agent.strip(), message), within(turn), timeout, paged=True)
+        draft = Draft(agent.strip(), message, expires=seconds_of(expires))
+        return await asking.ask(node, draft, within(turn), timeout, paged=True)
+
+    @tool(server)
+    async def mesh_cancel(
+        id: Annotated[str, Field(description="The id that mesh_send or mesh_ask gave you.")],
+    ) -> cancelling.CancelResult:
+        """Withdraw a request of yours, or stop the work on it. The result says if it was too late."""
+        return await cancelling.cancel(node, id.strip(), only_ours=True)
 
     @tool(server)
     async def mesh_broadcast(

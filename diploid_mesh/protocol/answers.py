@@ -13,12 +13,13 @@ from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Any, Literal
 
-from diploid_mesh.protocol import dsn, wire
+from diploid_mesh.protocol import dsn, envelope, wire
 from diploid_mesh.text import one_line
 
 MAX_RETRY_AFTER = 24 * 3600.0
 #: How far a timestamp may be from the clock of the other implementations.
 _THEIR_WINDOW = 300.0
+_MAX_KINDS = 64
 
 Result = Literal["accepted", "duplicate", "id-seen", "retry", "unknown-sender", "failed"]
 
@@ -37,6 +38,18 @@ class Outcome:
     turn_failed: bool = False
     #: The answer's row in `_MEANINGS`, if there was an answer.
     name: str | None = None
+    #: The try has failed, but perhaps only after the recipient had taken the parcel.
+    may_have_arrived: bool = False
+    #: The fields of a receipt, or of the signed answer to a frame.
+    answer: dict[str, Any] | None = None
+
+    @property
+    def takes(self) -> list[str]:
+        """The kinds of frame that the answer says its peer takes."""
+        kinds = (self.answer or {}).get("kinds")
+        if not isinstance(kinds, list):
+            return []
+        return [kind for kind in kinds[:_MAX_KINDS] if envelope.is_value(kind)]
 
     @property
     def has_arrived(self) -> bool:
@@ -128,7 +141,7 @@ def read(
     fields = wire.json_object(body)
     name = _name(status, fields, is_empty=not body.strip())
     if name in _ARRIVALS:
-        return Outcome(_ARRIVALS[name], name=name)
+        return Outcome(_ARRIVALS[name], name=name, answer=fields)
 
     fields = fields or {}
     said = _explanation(fields) or _text(fields, "message") or _text(fields, "status")
@@ -148,7 +161,11 @@ def read(
     elif name == "not-a-peer":
         detail += "; that is no mesh peer's answer, so check its URL if this lasts"
     result, code = _MEANINGS[name]
-    return Outcome(result, code, detail, _pause(retry_after, now), name == "turn-failed", name)
+    # A proxy gives these when it has passed the request on and heard nothing back.
+    may_have_arrived = name in ("server-error", "peer-error")
+    return Outcome(
+        result, code, detail, _pause(retry_after, now), name == "turn-failed", name, may_have_arrived
+    )
 
 
 def _name(status: int, fields: dict[str, Any] | None, is_empty: bool) -> str:

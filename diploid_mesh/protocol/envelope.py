@@ -44,8 +44,17 @@ class Envelope:
     session: str | None = None
     from_session: str | None = None
     body: str = ""
-    #: How many turns in a row led to it. It travels beside the text, where other readers ignore it.
+
+    # The rest travels beside the text, where other implementations ignore it.
+    #: How many turns in a row led to it.
     hops: int | None = None
+    #: Its sender takes progress reports.
+    wants_reports: bool = False
+    #: The seconds that were left as it was sent, and the same deadline by the recipient's clock.
+    expires_in: float | None = None
+    expires_at: float | None = None
+    #: It is an answer which says that the work failed.
+    is_failure: bool = False
 
     def text(self) -> str:
         # Session tokens go last: Hermes stops reading at the first token that it does not know.

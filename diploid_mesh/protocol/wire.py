@@ -14,6 +14,7 @@ from diploid_mesh.text import encodable
 
 MAX_REQUEST_BYTES = 1024 * 1024
 MAX_HOPS = 10**9
+_MAX_SECONDS = 10**12
 ROUTES = ("/mesh/receive", "/plugins/openclaw-mesh/webhook")
 
 
@@ -89,13 +90,33 @@ def parse(body: bytes, headers: Mapping[str, str], *, now: float, window: float)
 def _content(payload: dict[str, Any]) -> Envelope | Frame:
     if "kind" in payload and "text" not in payload:
         return frames.parse(payload)
-    text, hops = payload.get("text"), payload.get("hops")
+    text = payload.get("text")
     if not isinstance(text, str):
         raise RejectedError(400, '"text" must be a string that holds a [mesh] envelope')
-    parsed = envelope.parse(encodable(text))
-    if type(hops) is int and hops >= 0:
-        return replace(parsed, hops=min(hops, MAX_HOPS))
-    return parsed
+    return replace(
+        envelope.parse(encodable(text)),
+        hops=_hops(payload.get("hops")),
+        wants_reports=payload.get("reports") is True,
+        expires_in=seconds_in(payload, "expires_in"),
+        expires_at=seconds_in(payload, "expires_at"),
+        is_failure=payload.get("failure") is True,
+    )
+
+
+def _hops(value: object) -> int | None:
+    if type(value) is int and value >= 0:
+        return min(value, MAX_HOPS)
+    return None
+
+
+def seconds_in(fields: Mapping[str, Any], name: str) -> float | None:
+    """To drop a deadline that we cannot read would let the message run late, so that is refused."""
+    value = fields.get(name)
+    if value is None:
+        return None
+    if type(value) not in (int, float) or not abs(value) < _MAX_SECONDS:
+        raise RejectedError(400, f'"{name}" must be a number of seconds')
+    return float(value)
 
 
 def _check_timestamp(text: str, now: float, window: float) -> None:
@@ -127,8 +148,15 @@ def describe_skew(seconds: float) -> str:
 
 def message_body(message: Envelope) -> bytes:
     fields: dict[str, Any] = {"from": message.sender, "text": message.text()}
-    if message.hops is not None:
-        fields["hops"] = message.hops
+    for name in ("hops", "expires_in", "expires_at"):
+        if getattr(message, name) is not None:
+            fields[name] = getattr(message, name)
+    if message.is_failure:
+        fields["failure"] = True
+    body = signing.canonical_json(fields | {"reports": True})
+    # A message that only just fits can do without reports.
+    if message.wants_reports and len(body) <= MAX_REQUEST_BYTES:
+        return body
     return signing.canonical_json(fields)
 
 

@@ -56,8 +56,8 @@ def holds_an_end(tx: Tx, root: int) -> bool:
 
 
 def serving(tx: Tx, request: Message) -> list[Message]:
-    """What we have sent for the sake of `request`, and the answers to that."""
-    return messages.select(tx, "serves = :seq AND kind = 'message' ORDER BY seq", seq=request.seq)
+    """What we have sent for the sake of `request`, and what has come of that."""
+    return messages.select(tx, "serves = :seq AND kind != 'dsn' ORDER BY seq", seq=request.seq)
 
 
 def copy_of(tx: Tx, message: Message) -> Message | None:

@@ -46,10 +46,12 @@ def named(tx: Tx, id: str) -> list[Message]:
     return sorted(found, reverse=True)
 
 
-def one_named(tx: Tx, id: str, statuses: Collection[str]) -> Message:
+def one_named(tx: Tx, id: str, statuses: Collection[str], *, only_ours: bool = False) -> Message:
     """`id` may be `PEER/ID`, and must be where two peers have used it."""
     peer, _, id = id.rpartition("/")
     found = [message for message in named(tx, id) if peer.lower() in ("", message.peer)]
+    if only_ours:
+        found = [message for message in found if message.direction == "out"]
     fitting = [message for message in found if message.status in statuses]
     if len(peers := sorted({message.peer for message in fitting})) > 1:
         raise MeshError(
@@ -133,5 +135,6 @@ def describe(message: Message) -> dict[str, Any]:
     shown = (
         *("id", "direction", "peer", "chat_id", "status", "action", "reply", "ref", "body"),
         *("kind", "session", "from_session", "hops", "attempts", "error", "created_at", "updated_at"),
+        *("progress", "expires_at"),
     )
-    return {name: getattr(message, name) for name in shown}
+    return {name: getattr(message, name) for name in shown} | {"is_failure": bool(message.is_failure)}

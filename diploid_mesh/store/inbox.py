@@ -38,7 +38,7 @@ def unread(
 
     An answer is kept for the window that asked, for as long as that window runs.
     """
-    conditions = ["status = :status", "seq > :after"]
+    conditions = ["status = :status", "seq > :after", "(expires_at IS NULL OR expires_at > :now)"]
     if chat_id:
         conditions.append("chat_id = :chat_id")
     others = {f"other{number}": owner for number, owner in enumerate(tx.living() - {reader})}
@@ -49,7 +49,9 @@ def unread(
     rows = [
         (seq, size)
         for status in ("pending", "recorded")
-        for seq, size in tx.all(query, status=status, after=after, chat_id=chat_id, n=limit, **others)
+        for seq, size in tx.all(
+            query, status=status, after=after, chat_id=chat_id, n=limit, now=tx.now, **others
+        )
     ]
     found: list[Message] = []
     total = 0

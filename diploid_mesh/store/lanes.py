@@ -167,6 +167,17 @@ def holds(tx: Tx, item: Item) -> bool:
     return row is not None
 
 
+def is_worked_on(tx: Tx, item: Item) -> bool:
+    """Whether any process has claimed the lane for this item."""
+    row = tx.one(
+        f"SELECT 1 FROM lanes WHERE {_THIS} AND owner IS NOT NULL AND working_on = :seq",
+        direction=item.direction,
+        name=item.queue,
+        seq=item.seq,
+    )
+    return row is not None
+
+
 def release(
     tx: Tx,
     item: Item,

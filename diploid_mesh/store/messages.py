@@ -13,7 +13,10 @@ from diploid_mesh.protocol.envelope import Action, Envelope, Reply
 from diploid_mesh.store.database import Tx
 
 Direction = Literal["in", "out"]
-Kind = Literal["message", "dsn", "mood"]
+#: A `notice` is our own word to our agent. `forestalled` marks the id of a message that was cancelled
+#: before it came.
+Kind = Literal["message", "dsn", "mood", "notice", "forestalled"]
+Progress = Literal["held", "waiting", "running", "finished", "answered", "cancelled", "expired"]
 Status = Literal[
     "pending", "held", "reserved", "running", "done", "recorded", "queued", "delivered", "failed", "cancelled"
 ]
@@ -66,6 +69,27 @@ class Message(NamedTuple):
     sent_as: str | None = None
     #: Whether the recipient has said that it failed to start a turn for this id.
     refused: int = 0
+    #: How far a request has come at its recipient, be that us or the peer.
+    progress: str | None = None
+    #: The progress that its sender last heard of. None if that sender takes no reports.
+    reported: str | None = None
+    #: When it may no longer be started, by our clock.
+    expires_at: float | None = None
+    #: Coming in: why its turn is to be stopped. Going out: what our cancel has achieved.
+    stopping: str | None = None
+    #: Whether a try has ended in a way that leaves open if the recipient has it.
+    unsure: int = 0
+    #: Whether an agent sent it, and not a person.
+    by_agent: int = 0
+    #: Whether it is an answer that says that the work failed.
+    is_failure: int = 0
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether its sender can expect no answer any more, having one or not."""
+        if self.answered or self.progress in ("finished", "cancelled", "expired"):
+            return True
+        return self.status in ("failed", "cancelled")
 
     @property
     def wire_id(self) -> str:
@@ -108,6 +132,7 @@ class Message(NamedTuple):
             self.from_session,
             self.body,
             self.hops,
+            is_failure=bool(self.is_failure),
         )
 
 
@@ -198,6 +223,7 @@ def from_envelope(
         updated_at=now,
         bounced_at=None,
         body=envelope.body,
+        is_failure=int(envelope.is_failure),
     )
     if parent is None:
         return message

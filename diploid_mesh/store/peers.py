@@ -1,5 +1,6 @@
 """What the store knows about each peer."""
 
+from collections.abc import Collection
 from typing import Literal, NamedTuple
 
 from diploid_mesh.store.database import Tx
@@ -23,6 +24,12 @@ class Totals(NamedTuple):
     policy: Policy = "allow"
     #: Since when it has answered each try by saying that it does not know us.
     unknown_since: float | None = None
+    #: The kinds of frame that it takes, separated by spaces. None until we have reached it.
+    takes: str | None = None
+
+    def lacks(self, kind: str) -> bool:
+        """Whether it is known not to take this kind of frame."""
+        return self.takes is not None and kind not in self.takes.split()
 
 
 class Change(NamedTuple):
@@ -57,10 +64,12 @@ def add_to_totals(tx: Tx, name: str, change: Change) -> None:
     tx.run(_ADD, name=name, contact=tx.now if change.received else None, **change._asdict())
 
 
-def note_reached(tx: Tx, name: str) -> None:
+def note_reached(tx: Tx, name: str, takes: Collection[str]) -> None:
     tx.run(
-        "UPDATE peers SET last_error = NULL, unknown_since = NULL, last_contact = :now WHERE name = :name",
+        "UPDATE peers SET last_error = NULL, unknown_since = NULL, last_contact = :now, takes = :takes "
+        "WHERE name = :name",
         name=name,
+        takes=" ".join(takes),
         now=tx.now,
     )
 

@@ -225,7 +225,24 @@ CREATE TABLE transitions (
 {status_triggers}
 """
 
-MIGRATIONS = [_INITIAL, _SHARED_MEMORY, _AGENTS, _LIFECYCLE]
+_FOLLOWING = """
+-- store/messages.py explains these columns.
+ALTER TABLE messages ADD COLUMN progress TEXT;
+ALTER TABLE messages ADD COLUMN reported TEXT;
+CREATE INDEX messages_unreported ON messages (updated_at) WHERE progress != reported;
+ALTER TABLE messages ADD COLUMN expires_at DOUBLE PRECISION;
+CREATE INDEX messages_expiring ON messages (expires_at)
+    WHERE expires_at IS NOT NULL AND status || '' IN ('pending', 'held', 'queued');
+ALTER TABLE messages ADD COLUMN stopping TEXT;
+ALTER TABLE messages ADD COLUMN unsure INTEGER NOT NULL DEFAULT 0;
+UPDATE messages SET unsure = 1 WHERE status = 'queued' AND attempts > 0;
+ALTER TABLE messages ADD COLUMN by_agent INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE messages ADD COLUMN is_failure INTEGER NOT NULL DEFAULT 0;
+-- The kinds of frame that the peer takes, separated by spaces. NULL until it has told us.
+ALTER TABLE peers ADD COLUMN takes TEXT;
+"""
+
+MIGRATIONS = [_INITIAL, _SHARED_MEMORY, _AGENTS, _LIFECYCLE, _FOLLOWING]
 
 # A row may be inserted in any status that the table knows, since a backup copies rows in mid-life.
 _KNOWN = "SELECT 1 FROM transitions WHERE direction = NEW.direction AND becomes = NEW.status"

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from diploid_mesh import runtime
-from diploid_mesh.actions import control, inbox, pairing, rotation, sending
+from diploid_mesh.actions import cancelling, control, inbox, pairing, rotation, sending
 from diploid_mesh.directory import keys
 from diploid_mesh.errors import MeshError
 from diploid_mesh.mail.drafts import Caller, Draft
@@ -202,7 +202,7 @@ async def test_hold_block_and_cancel(pair):
     assert refused.error.startswith("unauthorized: HTTP 403 ada is blocked here")
 
     first, second = await stored(lin, status="held")
-    await control.cancel(lin, first.id)
+    await cancelling.cancel(lin, first.id)
     await eventually(lambda: stored(ada, id=first.id, status="failed"))
     async with runtime.hosting(lin, host := Scripted()):
         await inbox.release(lin, id=second.id)
@@ -215,7 +215,7 @@ async def test_a_message_cancelled_during_a_failing_try_stays_cancelled(nodes, v
     Outsider("lin").enrol(vault, stub.url)
 
     def cancel_then_fail(request):
-        asyncio.run_coroutine_threadsafe(control.cancel(ada, request.tokens["id"]), loop).result()
+        asyncio.run_coroutine_threadsafe(cancelling.cancel(ada, request.tokens["id"]), loop).result()
         return 503, {}
 
     stub.script = [cancel_then_fail]

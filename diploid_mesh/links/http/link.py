@@ -2,18 +2,20 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from diploid_mesh.dialer import Dialer, Response
+from diploid_mesh.dialer import NOT_CONNECTED, Dialer, Response
 from diploid_mesh.directory.identity import Identity
 from diploid_mesh.directory.own import Own
 from diploid_mesh.directory.trust import Directory
 from diploid_mesh.errors import AddressBlockedError, ConfigError, UnreachableError
+from diploid_mesh.mail import progress, stopping
 from diploid_mesh.mail.parcels import Parcel
 from diploid_mesh.protocol import addresses, answers, dsn, frames, signing, wire
 from diploid_mesh.protocol.addresses import Scope
 from diploid_mesh.protocol.answers import Outcome
+from diploid_mesh.protocol.envelope import Envelope
 from diploid_mesh.protocol.frames import Frame
 from diploid_mesh.settings import Settings
 from diploid_mesh.store.messages import new_id
@@ -61,11 +63,7 @@ class HttpLink:
             reach = identity.reach(self._settings.allow_loopback)
             if isinstance(parcel, Frame):
                 return await self._deliver_frame(parcel, identity, identity.url, reach)
-            body, is_dsn = wire.message_body(parcel), dsn.is_dsn(parcel.body)
-            reply = await self.post(
-                identity.url, reach, body, dsn=is_dsn, timed=self._settings.sign_timestamp
-            )
-            return reply.outcome
+            return await self._deliver_message(parcel, identity, identity.url, reach)
         except AddressBlockedError as error:
             if addresses.is_address(addresses.host_of(identity.url)):
                 return Outcome("failed", "loopback-blocked", str(error))
@@ -75,19 +73,47 @@ class HttpLink:
             return Outcome("retry", "internal-error", str(error))
         except UnreachableError as error:
             await self._directory.follow_move(identity)
-            return Outcome("retry", "unreachable", str(error))
+            return Outcome("retry", "unreachable", str(error), may_have_arrived=error.code != NOT_CONNECTED)
+
+    async def _deliver_message(self, message: Envelope, peer: Identity, url: str, reach: Scope) -> Outcome:
+        if message.expires_in is not None:
+            deadline = time.monotonic() + message.expires_in
+            probe = await self._probe(peer, url, reach)
+            if probe.result == "retry":
+                return probe
+            left = deadline - time.monotonic()
+            if stopping.KIND in probe.takes:
+                # Its clock read `now` before this moment, so the deadline that we name is never late.
+                now = wire.seconds_in(probe.answer or {}, "now")
+                message = replace(message, expires_in=left, expires_at=now and now + left)
+            elif left <= 0:
+                return Outcome("failed", "unreachable", "it expired before it could be delivered")
+        body, is_dsn = wire.message_body(message), dsn.is_dsn(message.body)
+        reply = await self.post(url, reach, body, dsn=is_dsn, timed=self._settings.sign_timestamp)
+        return reply.outcome
+
+    async def _probe(self, peer: Identity, url: str, reach: Scope) -> Outcome:
+        """Ask what the peer takes. That is all that other implementations ever get of a frame."""
+        try:
+            reply = await self.exchange(peer.name, url, reach, peer.key, "probe", {})
+        except UnreachableError as error:
+            # Whatever became of the probe, the parcel behind it has not left.
+            raise UnreachableError(error, code=NOT_CONNECTED) from error
+        if reply.answer is None and reply.is_busy:
+            return replace(reply.outcome, may_have_arrived=False)
+        return Outcome("accepted", answer=reply.answer)
 
     async def _deliver_frame(self, frame: Frame, peer: Identity, url: str, reach: Scope) -> Outcome:
         """A peer logs a warning for a kind that it does not take, and a restart can change which those are.
-        So a probe asks each time. Other implementations get that probe at most."""
-        probe = await self.exchange(peer.name, url, reach, peer.key, "probe", {})
-        if probe.answer is None and probe.is_busy:
-            return probe.outcome
-        kinds = (probe.answer or {}).get("kinds")
-        if not isinstance(kinds, list) or frame.kind not in kinds:
-            return Outcome("failed", "bad-request", f"it takes no {frame.kind} frames from us")
+        So a probe asks each time, unless the peer has itself asked for the frame."""
+        if frame.kind != progress.KIND:
+            probe = await self._probe(peer, url, reach)
+            if probe.result == "retry":
+                return probe
+            if frame.kind not in probe.takes:
+                return Outcome("failed", "bad-request", f"it takes no {frame.kind} frames from us")
         reply = await self.exchange(peer.name, url, reach, peer.key, frame.kind, frame.data)
-        return reply.outcome
+        return replace(reply.outcome, answer=reply.answer)
 
     async def post(
         self, url: str, reach: Scope, body: bytes, *, dsn: bool = False, timed: bool = True

@@ -15,8 +15,9 @@ from diploid_mesh.directory.trust import Directory
 from diploid_mesh.errors import ConfigError, RegistryError, RejectedError, StoreError
 from diploid_mesh.logs import about
 from diploid_mesh.mail.inbound import Duplicate, Inbound, UnknownKindError
-from diploid_mesh.mail.parcels import Sender
+from diploid_mesh.mail.parcels import Parcel, Sender
 from diploid_mesh.protocol import frames, wire
+from diploid_mesh.protocol.envelope import Envelope
 from diploid_mesh.protocol.frames import Frame
 from diploid_mesh.settings import Settings
 from diploid_mesh.store.messages import Message
@@ -117,13 +118,19 @@ class Receiver:
         sender = await self._authenticate(request)
         self._require_ours(parcel.recipient)
         accepted = await self._inbound.accept(sender, parcel)
-        if isinstance(accepted, Duplicate):
-            return Answer(202, {"status": "duplicate", "delivery_id": parcel.id})
-        if isinstance(accepted, Message):
-            return Answer(202, {"status": "accepted", "delivery_id": parcel.id, "chat_id": accepted.chat_id})
+        if isinstance(accepted, Duplicate | Message):
+            return self._receipt(parcel, accepted)
         if request.frame.kind == "probe":
             accepted["kinds"] = sorted([*accepted["kinds"], *self.stranger_frames])
         return self._signed(request.frame, accepted)
+
+    def _receipt(self, parcel: Parcel, accepted: Duplicate | Message) -> Answer:
+        fields: dict[str, Any] = {"status": "duplicate", "delivery_id": parcel.id}
+        if isinstance(accepted, Message):
+            fields |= {"status": "accepted", "chat_id": accepted.chat_id}
+        if isinstance(parcel, Envelope) and parcel.wants_reports:
+            fields |= {"progress": accepted.progress, "kinds": sorted(self._inbound.frames)}
+        return Answer(202, fields)
 
     def _require_ours(self, recipient: str) -> None:
         if recipient != self._name:
