@@ -71,12 +71,7 @@ def open_question(tx: Tx, peer: str, chat_id: str | None, *, unseen_too: bool) -
 
 def left_unanswered(tx: Tx, chat_id: str, *, limit: int) -> list[Message]:
     """The chat's latest open questions whose turns ended with no answer, newest first."""
-    seqs = [
-        line.seq
-        for line in conversations.latest_in_chat(tx, chat_id, limit=LOOK_BACK)
-        if line.status == "done" and line.reply == "yes" and not line.answered
-    ]
-    questions = [messages.get(tx, seq) for seq in seqs[:limit]]
+    questions = conversations.unanswered(tx, chat_id, look_back=LOOK_BACK, limit=limit)
     return [question for question in questions if not is_closed(tx, question)]
 
 

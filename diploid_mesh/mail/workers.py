@@ -117,6 +117,7 @@ class Workers(ABC, Generic[Item, Job]):
             cut: Cut = "store outage" if is_same_process(claim.owner, tx.owner) else "crash"
             self.interrupted(tx, self.load(tx, claim.seq), cut)
         self._claim(tx)
+        self._set_alarm(tx)
 
     def _claim(self, tx: Tx) -> None:
         if not self._claiming:
@@ -132,6 +133,10 @@ class Workers(ABC, Generic[Item, Job]):
                     has_freed_a_lane = True
                 else:
                     tx.then(partial(self._start, item, job, tx.owner))
+        if lanes.RESTED in tx.topics:
+            self._set_alarm(tx)
+
+    def _set_alarm(self, tx: Tx) -> None:
         tx.then(partial(self._look_again_in, lanes.seconds_to_next_due(tx, self._direction)))
 
     def _look_again_in(self, seconds: float | None) -> None:

@@ -45,7 +45,7 @@ def post(tx: Tx, event: Event, message: Message, detail: str | None = None) -> N
 
 def oldest(tx: Tx, subscriber: str) -> Notice | None:
     row = tx.one(
-        "SELECT notices.seq, event, message_seq, detail, progress FROM notices "
+        "SELECT notices.seq, event, message_seq, detail, notices.progress FROM notices "
         "JOIN messages ON messages.seq = message_seq "
         "WHERE subscriber = :subscriber ORDER BY notices.seq LIMIT 1",
         subscriber=subscriber,
