@@ -65,7 +65,8 @@ def _begin(tx: Tx, node: Node, id: str, only_ours: bool) -> tuple[Message, Queue
     message = history.one_named(tx, id, (*failures.CANCELLABLE, "delivered", "done"), only_ours=only_ours)
     if message.direction == "in":
         return stopping.stop_incoming(tx, message, stopping.BY_OPERATOR, node.name), None
-    if message.status == "failed":  # The operator dismisses it.
+    may_yet_run = message.unsure and not message.bounced_at and message.progress not in progress.ENDS
+    if message.status == "failed" and not may_yet_run:  # The operator dismisses it.
         return lifecycle.apply(tx, message, "cancel", error=stopping.BY_OPERATOR), None
     if message.progress in ("cancelled", "expired"):
         raise MeshError(f"message {message.id} is {message.progress} already")

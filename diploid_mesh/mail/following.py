@@ -61,8 +61,12 @@ class Following:
         id = frame.text("ref")
         if not envelope.is_value(id):
             raise RejectedError(400, f'"ref" must be {envelope.VALUE_RULE}')
+        earlier = (await self._store.read(messages.with_id, sender.name, id)).get("in")
         message = await self._store.write(stopping.take_cancel, sender.name, id, self._name)
-        message = await self.once_stopped(message)
+        # A sender that tired of our wait asks again. Another wait would hold up its frames for as long as
+        # the agent runs.
+        if not (earlier and earlier.stopping):
+            message = await self.once_stopped(message)
         return {"result": stopping.result_here(message), "progress": message.progress}
 
     def _take_cancel_answer(self, tx: Tx, frame: QueuedFrame, answer: dict[str, Any] | None) -> None:

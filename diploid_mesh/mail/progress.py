@@ -20,7 +20,7 @@ from diploid_mesh.mail import gate, lifecycle, owed
 from diploid_mesh.protocol.envelope import Envelope, is_value
 from diploid_mesh.protocol.frames import Frame
 from diploid_mesh.settings import Settings
-from diploid_mesh.store import frames, messages, peers, requests, waiters
+from diploid_mesh.store import conversations, frames, messages, peers, requests, waiters
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message, Progress
 
@@ -42,9 +42,16 @@ ENDS = {
 
 def turn_ended(tx: Tx, message: Message) -> None:
     """The requests that this turn worked on are finished, unless another turn for them is still to come."""
+    if message.reply != "yes" and message.serves is None:
+        return
     for request in [messages.get(tx, message.seq), *owed.served(tx, message)]:
-        if request.progress == "running" and not owed.is_delegated(tx, request):
+        if request.progress == "running" and not _is_worked_on(tx, request):
             messages.amend(tx, request, progress="finished", updated_at=tx.now)
+
+
+def _is_worked_on(tx: Tx, request: Message) -> bool:
+    has_a_turn = any(other.status == "running" for other in conversations.serving(tx, request))
+    return has_a_turn or owed.is_delegated(tx, request)
 
 
 def has_news(tx: Tx) -> bool:
@@ -100,7 +107,9 @@ def take_report(tx: Tx, request: Message, word: str | None, settings: Settings) 
         return
     if word not in ENDS and (request.progress in ENDS or request.status == "failed"):
         return
-    has_been_told = request.has_ended
+    # A cancel that had to ask the recipient has told no one yet.
+    awaits_word = request.status == "cancelled" and request.stopping not in (None, "unsupported")
+    has_been_told = request.progress in ENDS or (request.has_ended and not awaits_word)
     request = messages.amend(tx, request, progress=word)
     if word in ENDS and not has_been_told:
         tell_asker(tx, request, ENDS[word].format(peer=request.peer, id=request.id), settings)

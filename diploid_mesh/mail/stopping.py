@@ -11,7 +11,7 @@ it.
 
 from typing import Any, Literal
 
-from diploid_mesh.mail import failures, lifecycle, progress
+from diploid_mesh.mail import failures, lifecycle, progress, threads
 from diploid_mesh.protocol.envelope import Envelope
 from diploid_mesh.settings import Settings
 from diploid_mesh.store import conversations, frames, lanes, messages, requests
@@ -47,8 +47,11 @@ def stop_incoming(tx: Tx, message: Message, reason: str, own_name: str) -> Messa
     """Cancel it, or have its turn stopped. Does nothing if it is too late."""
     if message.status == "running":
         tx.announce(STOP)
-        return messages.amend(tx, message, stopping=message.stopping or reason)
-    is_delegated = message.status == "done" and message.attempts and _open_work(tx, message)
+        message = messages.amend(tx, message, stopping=message.stopping or reason)
+        # At once, since an agent that cannot be interrupted may be waiting for this very work.
+        _cancel_work(tx, message, own_name)
+        return message
+    is_delegated = message.status == "done" and message.attempts and _is_delegated(tx, message)
     if is_delegated or message.status in ("held", "pending", "failed"):
         return cancel_here(tx, message, reason, own_name)
     return message
@@ -58,28 +61,42 @@ def cancel_here(tx: Tx, message: Message, reason: str, own_name: str) -> Message
     if reason == BY_OPERATOR and message.status != "failed":
         failures.tell_sender(tx, message, own_name, "unauthorized", "its operator cancelled it")
     message = lifecycle.apply(tx, message, "cancel", error=reason)
-    for work in _open_work(tx, message):
-        work = messages.get(tx, work.seq)  # Cancelling one can end the next.
-        if work.direction == "out":
-            withdraw(tx, work, f"cancelled with the request {message.id}")
-        else:
-            stop_incoming(tx, work, f"cancelled with the request {message.id}", own_name)
+    _cancel_work(tx, message, own_name)
+    progress.turn_ended(tx, message)
     return message
 
 
-def _open_work(tx: Tx, request: Message) -> list[Message]:
-    """The questions that we have asked for its sake and that are open, and the turns that answers start."""
-    found = []
-    for other in conversations.serving(tx, request):
-        if other.direction == "in":
-            is_open = other.status in ("held", "pending", "running") or other.progress == "running"
+def _cancel_work(tx: Tx, request: Message, own_name: str) -> None:
+    """Cancel what we have sent for the request's sake, and the turns that the answers start."""
+    reason = f"cancelled with the request {request.id}"
+    for work in conversations.serving(tx, request):
+        work = messages.get(tx, work.seq)  # Cancelling one can end the next.
+        if work.direction == "in":
+            stop_incoming(tx, work, reason, own_name)
+        elif (work.reply == "yes" or work.action == "do") and _may_be_worked_on(tx, work, request):
+            withdraw(tx, work, reason)
+
+
+def _is_delegated(tx: Tx, request: Message) -> bool:
+    """Whether work goes on after its turn. An order that wants no answer does not keep a request open."""
+    for work in conversations.serving(tx, request):
+        if work.direction == "in":
+            is_open = work.status in ("held", "pending", "running") or work.progress == "running"
+        elif work.answered and threads.is_closed(tx, request):
+            is_open = False
         else:
-            # Work that wants no answer is cancelled with the request, but does not keep the request open.
-            is_work = other.reply == "yes" or (other.action == "do" and request.status == "cancelled")
-            is_open = is_work and other.root != request.root and not other.has_ended
+            is_open = work.reply == "yes" and _may_be_worked_on(tx, work, request)
         if is_open:
-            found.append(other)
-    return found
+            return True
+    return False
+
+
+def _may_be_worked_on(tx: Tx, sent: Message, request: Message) -> bool:
+    if sent.root == request.root or sent.stopping:
+        return False  # It went to the asker, or is being cancelled already.
+    if sent.answered and sent.status in ("queued", "delivered"):
+        return not threads.is_closed(tx, sent)  # "On it" counts as an answer, and the work goes on.
+    return not sent.has_ended
 
 
 def take_cancel(tx: Tx, sender: str, id: str, own_name: str) -> Message:
@@ -95,7 +112,9 @@ def result_here(message: Message) -> Result:
     """What has become of an incoming message that we have tried to cancel."""
     if message.status == "running":
         return "stopping"
-    if message.status == "cancelled" and message.attempts and message.progress != "expired":
+    if message.progress == "expired" and message.attempts:
+        return "finished"  # It had begun, and expired while it waited to run again.
+    if message.status == "cancelled" and message.attempts:
         return "stopped"
     if message.status == "cancelled" or message.kind == "forestalled":
         return "withdrawn"
@@ -110,7 +129,7 @@ def result_here(message: Message) -> Result:
 def withdraw(tx: Tx, message: Message, reason: str) -> QueuedFrame | None:
     """Cancel a message of ours. Returns the frame that asks its recipient, unless it never left."""
     may_be_there = message.status == "delivered" or message.unsure or lanes.is_worked_on(tx, message)
-    if message.status == "queued":
+    if message.status in ("queued", "failed"):
         lanes.hurry(tx, message.queue)
         if not may_be_there:
             lifecycle.apply(tx, message, "cancel", error=reason, progress="cancelled")
@@ -129,6 +148,9 @@ def take_answer(tx: Tx, frame: QueuedFrame, answer: dict[str, Any] | None, setti
     result = (answer or {}).get("result")
     if result not in ("withdrawn", "stopped", "stopping", "read", "finished"):
         messages.amend(tx, message, stopping="unsupported")
+        if message.status == "cancelled" and message.progress is None:
+            text = f"Request {message.id} to {message.peer} was cancelled, but may have arrived."
+            progress.tell_asker(tx, message, text, settings)
         return
     if message.status == "cancelled" and result in ("read", "finished"):
         message = lifecycle.apply(tx, message, "deliver", error=None)
@@ -145,18 +167,35 @@ def is_expired(tx: Tx, message: Message) -> bool:
     return message.expires_at is not None and message.expires_at <= tx.now
 
 
+def ends_unstarted(tx: Tx, message: Message, own_name: str, settings: Settings) -> bool:
+    """Called as its turn is about to begin. Ends a message that has expired, or that is an answer which
+    crossed our cancel: its turn would take up the work of a request that has been called off."""
+    if is_expired(tx, message):
+        expire(tx, message, own_name, settings)
+        return True
+    purpose = messages.find(tx, message.serves)
+    if purpose and purpose.status == "cancelled":
+        cancel_here(tx, message, f"cancelled with the request {purpose.id}", own_name)
+        return True
+    return False
+
+
 def has_expired_mail(tx: Tx) -> bool:
     return bool(requests.expired(tx, limit=1))
 
 
 def expire_some(tx: Tx, own_name: str, settings: Settings) -> None:
     for message in requests.expired(tx, limit=_SLICE):
-        expire(tx, message, own_name, settings)
+        message = messages.get(tx, message.seq)  # One that expires can take the next with it.
+        if lifecycle.allows(message, "expire"):
+            expire(tx, message, own_name, settings)
 
 
 def expire(tx: Tx, message: Message, own_name: str, settings: Settings) -> None:
     if message.direction == "in":
-        lifecycle.apply(tx, message, "expire", error="it expired before it could be started")
+        message = lifecycle.apply(tx, message, "expire", error="it expired before it could be started")
+        _cancel_work(tx, message, own_name)  # A turn that failed or was cut off may have delegated some.
+        progress.turn_ended(tx, message)
         return
     detail = "it expired in our outbox"
     if message.error:

@@ -162,7 +162,7 @@ def read(
         detail += "; that is no mesh peer's answer, so check its URL if this lasts"
     result, code = _MEANINGS[name]
     # A proxy gives these when it has passed the request on and heard nothing back.
-    may_have_arrived = name in ("server-error", "peer-error")
+    may_have_arrived = name in ("server-error", "peer-error") or (status == 503 and not fields)
     return Outcome(
         result, code, detail, _pause(retry_after, now), name == "turn-failed", name, may_have_arrived
     )
