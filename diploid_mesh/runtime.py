@@ -107,7 +107,7 @@ async def open_node(
         is_sole_server = role == "server" and not settings.store_url
         if is_sole_server:
             stack.callback(_lock_for_serving(folder, own.name).release)
-        database = await _open_database(settings.store_url, folder, own.name, role, wait=wait_for_database)
+        database = await _open_database(settings, folder, own.name, role, wait=wait_for_database)
         node = _build(settings, role, own, Store(database), dialer or Dialer())
         stack.push_async_callback(_stop, node)
         if is_sole_server:
@@ -147,12 +147,14 @@ async def hosting(node: Node, host: Host) -> AsyncIterator[None]:
 # The core
 
 
-async def _open_database(url: str | None, folder: Path, name: str, role: Role, *, wait: bool) -> Database:
+async def _open_database(settings: Settings, folder: Path, name: str, role: Role, *, wait: bool) -> Database:
     """With `wait`, outlast a server that is not up yet, as when both start at a machine's boot."""
     logged = None
     while True:
         try:
-            return await asyncio.to_thread(opening.open_database, url, folder, name, role)
+            return await asyncio.to_thread(
+                opening.open_database, settings.store_url, folder, name, role, settings.files_path
+            )
         except StoreNotUpError as error:
             if not wait:
                 raise

@@ -25,6 +25,8 @@ class Excerpt:
     remaining: int = 0
     progress: str | None = None
     is_failure: bool = False
+    #: The paths of its files.
+    attachments: tuple[str, ...] = ()
 
     @property
     def end(self) -> int:
@@ -43,7 +45,7 @@ class Excerpts:
 def onto(page: Page, message: Message, offset: int) -> Excerpt | None:
     """Add the message to the page, from the character `offset` on. None if the page is too full."""
     body = message.body
-    if message.direction == "in" and message.status in ("held", "cancelled"):
+    if message.is_withheld:
         body, offset = "(withheld by the operator)", 0
     heading = Excerpt(
         id=message.id,
@@ -59,6 +61,7 @@ def onto(page: Page, message: Message, offset: int) -> Excerpt | None:
         offset=offset,
         progress=message.progress,
         is_failure=bool(message.is_failure),
+        attachments=message.paths,
     )
     rest = body[offset:]
     part = page.add_text(rest, heading)

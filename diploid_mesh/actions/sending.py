@@ -5,16 +5,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
-from diploid_mesh.errors import HopLimitError, RegistryError, SendRefusedError, StoreError
+from diploid_mesh.actions import attaching
+from diploid_mesh.errors import HopLimitError, MeshError, RegistryError, SendRefusedError, StoreError
 from diploid_mesh.mail import failures, outbound, stopping, taking
 from diploid_mesh.mail.drafts import Caller, Draft
 from diploid_mesh.node import Node
 from diploid_mesh.protocol import sigma
-from diploid_mesh.store import peers
+from diploid_mesh.store import conversations, history, peers
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 
 T = TypeVar("T")
+
+_RETRY_SLICE = 100
 
 
 @dataclass(frozen=True)
@@ -36,8 +39,11 @@ class SendResult:
 async def send(node: Node, draft: Draft, caller: Caller) -> SendResult:
     """Raises SendRefusedError if nothing was queued."""
     await require_peer(node, draft.peer)
-    with node.courier.attending(draft.peer):
-        return await report(node, *await under_rules(node, lambda tx: node.outbound.queue(tx, draft, caller)))
+    async with attaching.packed(node, draft, caller) as draft:
+        with node.courier.attending(draft.peer):
+            return await report(
+                node, *await under_rules(node, lambda tx: node.outbound.queue(tx, draft, caller))
+            )
 
 
 async def under_rules(node: Node, queue: Callable[[Tx], T]) -> T:
@@ -50,7 +56,41 @@ async def under_rules(node: Node, queue: Callable[[Tx], T]) -> T:
 
 async def retry(node: Node, id: str) -> Message | SendResult:
     """Give a failed message a new start. An incoming one is returned as it waits for its turn."""
-    message = await node.store.write(failures.retry, id, node.name)
+    return await _tried_again(node, await node.store.write(failures.retry, id, node.name))
+
+
+async def retry_all(node: Node, peer: str) -> list[Message | SendResult]:
+    """`retry` for all that has failed with this peer, either way, or is queued for it. Oldest first."""
+    ids = await node.store.read(_worth_retrying, peer.lower())
+    if not ids:
+        node.own.vault.require(peer.lower())
+    restarted = []
+    for id in ids:
+        try:
+            restarted.append(await node.store.write(failures.retry, f"{peer}/{id}", node.name))
+        except StoreError:
+            raise
+        except MeshError:
+            continue  # It has expired, has been sent again before, or has just arrived.
+    return list(await asyncio.gather(*(_tried_again(node, message) for message in restarted)))
+
+
+def _worth_retrying(tx: Tx, peer: str) -> list[str]:
+    found = []
+    for status in failures.RETRYABLE:
+        after = 0
+        while page := history.page(tx, history.Filter(peer, status), after=after, limit=_RETRY_SLICE):
+            after = page[-1].seq
+            # A message that its recipient gave up goes again as a copy, which then stands for it.
+            found += [(each.seq, each.id) for each in page if not _has_failed_copy(tx, each)]
+    return [id for _, id in sorted(found)]
+
+
+def _has_failed_copy(tx: Tx, message: Message) -> bool:
+    return bool(message.bounced_at and conversations.copy_of(tx, message, failed=True))
+
+
+async def _tried_again(node: Node, message: Message) -> Message | SendResult:
     if message.direction == "in":
         return message
     with node.courier.attending(message.peer):

@@ -10,7 +10,7 @@ from diploid_mesh import settings
 from diploid_mesh.cli.common import echo, with_node, with_settings
 from diploid_mesh.node import Node
 from diploid_mesh.runtime import open_node
-from diploid_mesh.store import copying, opening
+from diploid_mesh.store import copying, opening, uploads
 
 
 @click.command()
@@ -20,6 +20,9 @@ async def backup(node: Node, file: Path) -> None:
     """Copy the store to a new SQLite FILE. The peer may keep running."""
     count = await asyncio.to_thread(copying.backup, node.store.database, node.name, file)
     echo(f"saved {count} messages to {file}; the key is not in it, but in {node.own.key_path}")
+    files_path = node.store.database.files_path
+    if await node.store.read(uploads.folders_in_use):
+        echo(f"the files of messages are not in it either; copy {files_path} now")
 
 
 @click.command("move-store")

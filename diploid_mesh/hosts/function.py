@@ -34,6 +34,8 @@ class Message:
     is_failure: bool = False
     #: It is not from `sender`, but our own word that the request `ref` to that peer will get no answer.
     is_notice: bool = False
+    #: The paths of its files.
+    attachments: tuple[str, ...] = ()
 
 
 Handler = Callable[[Message], Awaitable[str | None] | str | None]
@@ -60,6 +62,7 @@ class FunctionHost(Host):
             boot=await self._boot.if_first_turn(message),
             is_failure=bool(message.is_failure),
             is_notice=message.kind == "notice",
+            attachments=message.paths,
         )
         handler = self._handler()
         if inspect.iscoroutinefunction(handler):

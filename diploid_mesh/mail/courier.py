@@ -21,6 +21,7 @@ from typing import Any, Literal, NamedTuple
 
 from diploid_mesh.mail import failures, lifecycle, progress, stopping
 from diploid_mesh.mail.parcels import Link, Parcel
+from diploid_mesh.mail.uploading import Transfer
 from diploid_mesh.mail.workers import Cut, Item, Job, Settle, Workers
 from diploid_mesh.protocol import backoff
 from diploid_mesh.protocol.answers import Outcome
@@ -105,6 +106,8 @@ class _Courier(Workers[Item, Job]):
 class _Try(NamedTuple):
     message: Message
     started_at: float
+    #: The same moment on the monotonic clock. The commit, or a freeze, may come between it and the sending.
+    started_monotonic: float
 
 
 class Courier(_Courier[Message, _Try]):
@@ -115,11 +118,16 @@ class Courier(_Courier[Message, _Try]):
         """Wait until the message is settled or its lane has to rest, and return it as it then stands."""
         settings = self._settings
         tries = 1 if settings.outbox_enabled else max(1, settings.delivery_retries)
-        deadline = time.monotonic() + tries * (settings.delivery_timeout + settings.delivery_backoff + 1)
+        patience = tries * (settings.delivery_timeout + settings.delivery_backoff + 1)
+        deadline = time.monotonic() + patience
         with self._store.watch(message.topic, lanes.resting_topic(message)) as watch:
             await watch.wait(_FIRST_LOOK)  # A look at once would only compete with the first attempt.
             while True:
+                uploaded = message.uploaded
                 message, is_resting = await self._store.read(_standing, message)
+                # A person waits for as long as the files move. An agent's call must end soon.
+                if message.uploaded > uploaded and not message.by_agent:
+                    deadline = time.monotonic() + patience
                 left = deadline - time.monotonic()
                 if message.status != "queued" or (is_resting and settings.outbox_enabled) or left <= 0:
                     return message
@@ -133,13 +141,20 @@ class Courier(_Courier[Message, _Try]):
         if stopping.is_expired(tx, item) and not item.unsure:
             stopping.expire(tx, item, self._name, self._settings)
             return None
-        return _Try(item, tx.now)
+        return _Try(item, tx.now, time.monotonic())
 
     async def work(self, job: _Try) -> Settle:
         message = job.message
+        if message.files:
+            result = await Transfer(self._name, self._store, self._try, message).run()
+            if isinstance(result, Outcome):
+                return partial(self._settle, job=job, outcome=result)
+            if result == "stopped":
+                return partial(lanes.release, item=message)  # If it has expired, the next claim sees to that.
         envelope = replace(message.envelope(self._name), id=message.wire_id, wants_reports=True)
         if message.expires_at is not None:
-            envelope = replace(envelope, expires_in=message.expires_at - job.started_at)
+            now = job.started_at + time.monotonic() - job.started_monotonic
+            envelope = replace(envelope, expires_in=message.expires_at - now)
         outcome = await self._try(message.peer, envelope)
         return partial(self._settle, job=job, outcome=outcome)
 
@@ -161,6 +176,8 @@ class Courier(_Courier[Message, _Try]):
             peers.note_not_reached(
                 tx, message.peer, outcome.cause, knows_us=outcome.result != "unknown-sender"
             )
+            if outcome.result == "retry" and outcome.code == "unreachable":
+                peers.note_presence(tx, message.peer, "away")
             self._did_not_arrive(tx, message, outcome, job.started_at)
 
     def _arrived(self, tx: Tx, message: Message, outcome: Outcome, started_at: float) -> None:
@@ -232,7 +249,9 @@ def _standing(tx: Tx, message: Message) -> tuple[Message, bool]:
     if message.status == "queued" and message.error is None:
         reason = "waits behind earlier messages"
         cause = peers.totals(tx, message.peer).last_error
-        if cause:
+        if message.files and lanes.is_worked_on(tx, message):
+            reason = "its files are on their way"
+        elif cause:
             reason += f" ({cause})"
         message = message._replace(error=reason)
     return message, is_resting

@@ -12,6 +12,7 @@ import asyncio
 import logging
 from abc import ABC, abstractmethod
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from diploid_mesh.errors import (
@@ -21,7 +22,7 @@ from diploid_mesh.errors import (
     TurnFailedError,
     TurnPostponedError,
 )
-from diploid_mesh.mail import failures, lifecycle, outbound, owed, progress, stopping
+from diploid_mesh.mail import failures, lifecycle, outbound, owed, progress, shelf, stopping
 from diploid_mesh.mail.outages import Outages
 from diploid_mesh.mail.workers import Cut, Settle, Workers
 from diploid_mesh.protocol.envelope import Reply
@@ -51,7 +52,12 @@ class Failure(NamedTuple):
     text: str
 
 
-Answer = str | FinalText | Failure | None
+class WithFiles(NamedTuple):
+    answer: str | Failure
+    bundle: shelf.Bundle
+
+
+Answer = str | FinalText | Failure | WithFiles | None
 
 
 class Host(ABC):
@@ -99,14 +105,10 @@ class Dispatcher(Workers[Message, Turn]):
         return messages.get(tx, seq)
 
     def begin(self, tx: Tx, item: Message) -> Turn | None:
-        if stopping.is_expired(tx, item):
-            stopping.expire(tx, item, self._name, self._settings)
+        if stopping.ends_unstarted(tx, item, self._name, self._settings):
             return None
         message = lifecycle.apply(tx, item, "start", attempts=item.attempts + 1, error=None)
         turn = turns.begin(tx, message.chat_id, message, outbound.limits(self._settings))
-        if message.reply == "yes" and message.serves is None:
-            # A fresh request, the usual case, is spared the search: its own answer is the turn's business.
-            return turn._replace(text_goes_to=message)
         return turn._replace(
             owed=tuple(owed.requests(tx, message)), text_goes_to=owed.text_goes_to(tx, message)
         )
@@ -114,6 +116,10 @@ class Dispatcher(Workers[Message, Turn]):
     async def work(self, job: Turn) -> Settle:
         message = job.message
         assert message
+        if message.folder:
+            missing = await shelf.off_the_loop(shelf.first_missing, Path(message.folder), message.attachments)
+            if missing:
+                return partial(self._lacks_file, head=message, name=missing.name)
         limit = asyncio.timeout(self._settings.turn_timeout)
         try:
             answer = await self._run(job, message, limit)
@@ -158,6 +164,13 @@ class Dispatcher(Workers[Message, Turn]):
         turns.end_for(tx, head)
         return messages.get(tx, head.seq)
 
+    def _lacks_file(self, tx: Tx, head: Message, name: str) -> None:
+        """As on a replica that does not share `files_path`, or after a restore of the store alone."""
+        message = self._end(tx, head)
+        cause = f"its file {name!r} is missing or changed in {message.folder} (see files_path)"
+        failures.unprocessable(tx, message, self._name, cause)
+        lanes.release(tx, head)
+
     def _not_done(self, tx: Tx, head: Message, error: BaseException) -> None:
         if isinstance(error, TurnPostponedError):
             turns.forget_for(tx, head)
@@ -199,6 +212,9 @@ class Dispatcher(Workers[Message, Turn]):
         tx.then(lambda: log.info("%s", text, extra=message.logged))
 
     def _answer(self, tx: Tx, message: Message, answer: Answer) -> None:
+        bundle = None
+        if isinstance(answer, WithFiles):
+            answer, bundle = answer
         if isinstance(answer, FinalText):
             request = owed.text_goes_to(tx, message)
             if request and answer.text.strip() and owed.wants_text(tx, message, request):
@@ -208,6 +224,9 @@ class Dispatcher(Workers[Message, Turn]):
         elif message.reply != "yes" or answer is None:
             return
         elif isinstance(answer, Failure):
-            self._sends.answer(tx, message, answer.text, cause=message, is_failure=True)
+            text = answer.text
+            if message.reported is None:  # A sender that takes no reports cannot read the mark either.
+                text = f"FAILED: {text}"
+            self._sends.answer(tx, message, text, cause=message, is_failure=True, bundle=bundle)
         elif answer.strip():
-            self._sends.answer(tx, message, answer, cause=message)
+            self._sends.answer(tx, message, answer, cause=message, bundle=bundle)

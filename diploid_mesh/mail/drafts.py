@@ -1,10 +1,13 @@
 """What is to be sent, and by whom."""
 
+import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import get_args
 
 from diploid_mesh.errors import SendRefusedError
+from diploid_mesh.mail.shelf import Bundle
 from diploid_mesh.protocol import dsn, envelope
 from diploid_mesh.protocol.envelope import Action, Reply
 from diploid_mesh.text import one_line
@@ -26,6 +29,16 @@ def seconds_of(duration: str | float | None) -> float | None:
     return float(match[1]) * _SECONDS_IN[match[2]]
 
 
+#: One path or several, as a caller gives them.
+Attach = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None
+
+
+def paths_of(attach: Attach) -> tuple[str, ...]:
+    if isinstance(attach, str | os.PathLike):
+        return (os.fspath(attach),)
+    return tuple(os.fspath(path) for path in attach or ())
+
+
 @dataclass(frozen=True)
 class Draft:
     to: str
@@ -39,6 +52,9 @@ class Draft:
     expires: float | None = None
     #: It is an answer which says that the work failed.
     is_failure: bool = False
+    #: The paths of the files to attach, and our own copy of them, which `actions.attaching` makes.
+    files: tuple[str, ...] = ()
+    bundle: Bundle | None = None
 
     def __post_init__(self) -> None:
         for name in ("to", "ref", "session", "from_session"):

@@ -39,6 +39,11 @@ def undeliverable(
     _fail(tx, message, f"{code}: {detail}", event)
     tell_our_chat(tx, message, own_name, code, detail)
     tell_hosted_agent(tx, message, settings)
+    if message.files and message.ref:
+        # It may be just the files that cannot get through, and the asker must not wait for ever.
+        question = messages.with_id(tx, message.peer, message.ref).get("in")
+        if question and question.reply == "yes":
+            tell_sender(tx, question, own_name, code, f"its answer, which has files, failed: {detail}")
 
 
 def unprocessable(tx: Tx, message: Message, own_name: str, error: str) -> None:
@@ -98,6 +103,7 @@ def _send_copy(tx: Tx, message: Message, own_name: str) -> Message:
         serves=message.serves,
         expires_at=message.expires_at,
         by_agent=message.by_agent,
+        folder=message.folder,
     )
 
 

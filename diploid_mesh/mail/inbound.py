@@ -7,13 +7,12 @@ gets it?
 
 import hashlib
 import logging
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from diploid_mesh.errors import RejectedError
-from diploid_mesh.mail import failures, gate, lifecycle, threads
+from diploid_mesh.mail import failures, gate, intake, lifecycle, presence, threads
 from diploid_mesh.mail.parcels import FrameHandler, Parcel, Sender
-from diploid_mesh.protocol import dsn
+from diploid_mesh.protocol import attachments, dsn
 from diploid_mesh.protocol.envelope import Envelope
 from diploid_mesh.protocol.frames import Frame
 from diploid_mesh.settings import Settings
@@ -39,6 +38,8 @@ class Inbound:
         self._settings, self._store = settings, store
         #: By kind. A plug-in adds the kinds that it takes.
         self.frames: dict[str, FrameHandler] = {"probe": self._probed}
+        files = intake.Intake(settings, store)
+        self.frames |= {attachments.OFFER: files.take_offer, attachments.PIECE: files.take_piece}
 
     async def accept(self, sender: Sender, parcel: Parcel) -> Message | Duplicate | dict[str, Any]:
         """Returns the stored message, or the answer to a frame. Raises RejectedError and StoreError."""
@@ -74,7 +75,10 @@ class Inbound:
 
     async def _probed(self, sender: Sender, frame: Frame) -> dict[str, Any]:
         await self._store.write(lanes.hurry, sender.name)
-        return {"kinds": sorted(self.frames), "now": await self._store.read(lambda tx: tx.now)}
+        answer = {"kinds": sorted(self.frames), "now": await self._store.read(lambda tx: tx.now)}
+        if frame.data.get("presence") is True:
+            answer |= await self._store.read(presence.ours)
+        return answer
 
 
 def admit(tx: Tx, envelope: Envelope, settings: Settings) -> Message | Duplicate | RejectedError:
@@ -102,6 +106,9 @@ def admit(tx: Tx, envelope: Envelope, settings: Settings) -> Message | Duplicate
             cure="send without ref to start anew",
             code="thread-closed",
         )
+    folder = intake.folder_for(tx, envelope)
+    if isinstance(folder, RejectedError) and totals.policy != "block":
+        return folder
     refusal = gate.refusal(tx, envelope, totals, settings)
     if refusal:
         return refusal
@@ -112,10 +119,13 @@ def admit(tx: Tx, envelope: Envelope, settings: Settings) -> Message | Duplicate
         tx,
         "in",
         event,
-        replace(envelope, id=stored_id, ref=question.id if question else envelope.ref),
+        envelope,
         chat_id=_chat_for(tx, envelope, question, settings),
         parent=question or named.get("in"),
+        id=stored_id,
+        ref=question.id if question else envelope.ref,
         error=reason,
+        folder=folder,
         expires_at=_deadline(tx, envelope),
         sent_as=None if stored_id == envelope.id else envelope.id,
     )

@@ -11,11 +11,13 @@ Each call is one transaction, so a refusal uses up nothing.
 """
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 from diploid_mesh.errors import HopLimitError, SendRefusedError
 from diploid_mesh.mail import lifecycle, owed, taking, threads
 from diploid_mesh.mail.drafts import Caller, Draft
+from diploid_mesh.mail.shelf import Bundle
 from diploid_mesh.protocol import envelope, turn_rules, wire
 from diploid_mesh.protocol.envelope import Envelope, Reply
 from diploid_mesh.settings import Settings
@@ -131,7 +133,9 @@ class Outbound:
         return Queued(message, advice)
 
     def queue_each(self, tx: Tx, drafts: list[Draft], caller: Caller) -> list[Queued | SendRefusedError]:
-        """Several recipients for the price of one send."""
+        """A new thread with each of several recipients, for the price of one send."""
+        if len(drafts) == 1:  # Only this can have a `ref`.
+            return [self.queue(tx, drafts[0], caller, new_thread=True)]
         turn = self._turn(tx, caller, None)
         refusals = {}
         for draft in drafts:
@@ -157,12 +161,13 @@ class Outbound:
         cause: Message,
         reply: Reply = "end",
         is_failure: bool = False,
+        bundle: Bundle | None = None,
     ) -> None:
         """A host's own answer, from the turn for `cause`. There is at most one, so the cap does not apply."""
         hops = turn_rules.next_hop(cause.hops, self._settings.max_hops, cause.seq)
         self._add(
             tx,
-            Draft(question.peer, text, "info", reply, is_failure=is_failure),
+            Draft(question.peer, text, "info", reply, is_failure=is_failure, bundle=bundle),
             question,
             _Origin(question.chat_id, hops),
         )
@@ -183,8 +188,6 @@ class Outbound:
         """The earlier request that `draft` answers, if the turn's own message wants no answer."""
         if turn is None or turn.message is None or turn.message.reply == "yes":
             return None
-        if turn.message.reply == "no" and turn.message.serves is None:
-            return None  # Nothing stops this turn's sends, so the usual rules find their `ref`.
         for request in owed.requests(tx, turn.message):
             is_meant = not draft.ref or history.whole_id(tx, draft.ref) == request.id
             if request.peer == draft.peer and is_meant:
@@ -265,6 +268,10 @@ class Outbound:
             hops=origin.hops,
             is_failure=draft.is_failure,
         )
+        assert draft.bundle or not draft.files, "a draft's files are packed before it is queued"
+        folder = None
+        if draft.bundle:
+            outgoing, folder = replace(outgoing, files=draft.bundle.files), str(draft.bundle.folder)
         size = len(wire.message_body(outgoing))
         if draft.expires:
             size += _DEADLINE_BYTES
@@ -286,6 +293,7 @@ class Outbound:
             outgoing,
             chat_id=chat_id,
             parent=parent,
+            folder=folder,
             serves=origin.serves,
             reader=origin.reader,
             by_agent=int(origin.by_agent),

@@ -15,6 +15,9 @@ from diploid_mesh.protocol.signing import PublicKey
 #: A message for the peer's agent, or a frame for the peer itself.
 Parcel = Envelope | Frame
 
+#: The name of the Outcome for a frame whose kind the peer does not take. Such a frame is never sent.
+NOT_TAKEN = "not-taken"
+
 
 class Sender(NamedTuple):
     name: str

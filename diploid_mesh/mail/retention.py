@@ -1,13 +1,13 @@
 """Forgets finished messages, in slices, so that admission never waits long for the write lock.
 
 A message goes in two steps. After `retention_days` it loses its text and leaves the log. Its id stays for at
-least a week, so that a sender that is still retrying cannot have it run twice.
+least a week, so that a sender that is still retrying cannot have it run twice. Its files go with its text.
 """
 
 import time
 
-from diploid_mesh.mail import lifecycle
-from diploid_mesh.store import failed_turns, messages, notices, rates, turns
+from diploid_mesh.mail import lifecycle, shelf
+from diploid_mesh.store import failed_turns, messages, notices, rates, turns, uploads
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.store import Store
 
@@ -15,6 +15,8 @@ DAY = 86400.0
 ID_MEMORY = 7 * DAY
 
 _NOTICE_MEMORY = 3 * DAY
+#: How long an upload that has stopped, or a folder that no message has claimed, is kept.
+_ABANDONED_AFTER = DAY
 _SLICE = 500
 
 
@@ -25,6 +27,15 @@ async def prune(store: Store, retention_days: float, *, now: float | None = None
     position: int | None = 0
     while position is not None:
         position = await store.write(_prune_slice, position, cutoff, min(cutoff, now - ID_MEMORY))
+    await _remove_unused_files(store, now - _ABANDONED_AFTER)
+
+
+async def _remove_unused_files(store: Store, cutoff: float) -> None:
+    root = store.database.files_path
+    dropped = await store.write(uploads.drop_useless, untouched_since=cutoff)
+    await shelf.off_the_loop(shelf.remove, [root / name for name in dropped])
+    in_use = await store.read(uploads.folders_in_use)
+    await shelf.off_the_loop(shelf.sweep, root, in_use, made_before=cutoff)
 
 
 def _forget_bookkeeping(tx: Tx, now: float) -> None:

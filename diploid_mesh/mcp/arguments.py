@@ -24,6 +24,7 @@ _SYNONYMS = (
     {"agent", "agents", "to", "peer", "peers", "recipient", "recipients", "target", "name"},
     {"message", "text", "body", "content", "question", "prompt"},
     {"ref", "reply_to", "in_reply_to", "id", "message_id", "thread_id"},
+    {"attach", "attachments", "attachment", "files", "file", "paths", "path"},
     {"wait", "timeout", "seconds"},
 )
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeVar, get_args
 
 from diploid_mesh.errors import RejectedError
+from diploid_mesh.protocol.attachments import Attachment
 from diploid_mesh.text import one_line
 
 Action = Literal["do", "info"]
@@ -55,6 +56,8 @@ class Envelope:
     expires_at: float | None = None
     #: It is an answer which says that the work failed.
     is_failure: bool = False
+    #: The files that have travelled ahead of it.
+    files: tuple[Attachment, ...] = ()
 
     def text(self) -> str:
         # Session tokens go last: Hermes stops reading at the first token that it does not know.

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from diploid_mesh.errors import RejectedError
-from diploid_mesh.protocol import envelope, frames, signing
+from diploid_mesh.protocol import attachments, envelope, frames, signing
 from diploid_mesh.protocol.envelope import Envelope
 from diploid_mesh.protocol.frames import Frame
 from diploid_mesh.text import encodable
@@ -100,6 +100,7 @@ def _content(payload: dict[str, Any]) -> Envelope | Frame:
         expires_in=seconds_in(payload, "expires_in"),
         expires_at=seconds_in(payload, "expires_at"),
         is_failure=payload.get("failure") is True,
+        files=attachments.parse(payload.get("files")),
     )
 
 
@@ -153,6 +154,8 @@ def message_body(message: Envelope) -> bytes:
             fields[name] = getattr(message, name)
     if message.is_failure:
         fields["failure"] = True
+    if message.files:
+        fields["files"] = attachments.as_fields(message.files)
     body = signing.canonical_json(fields | {"reports": True})
     # A message that only just fits can do without reports.
     if message.wants_reports and len(body) <= MAX_REQUEST_BYTES:

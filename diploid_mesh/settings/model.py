@@ -126,6 +126,7 @@ class Settings(Section):
     vault_path: FilePath = Path("~/.mesh")
     private_key_path: FilePath | None = None
     state_path: FilePath | None = None
+    files_path: FilePath | None = None
     store_url: Annotated[str, Field(pattern="^postgres(ql)?://")] | None = Field(default=None, repr=False)
     log_format: Annotated[Literal["text", "json"], AnyCase] = "text"
     log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
@@ -158,6 +159,8 @@ class Settings(Section):
     max_backlog_messages: Positive = 100_000
     max_backlog_bytes: Annotated[int, Field(ge=1)] = 1024**3
     retention_days: Span = 30
+    max_attachment_bytes: Annotated[int, Field(ge=0)] = 1024**3
+    attachment_quota_bytes: Annotated[int, Field(ge=0)] = 10 * 1024**3
 
     sign_timestamp: bool = True
     outbox_enabled: bool = True
@@ -167,6 +170,7 @@ class Settings(Section):
     delivery_timeout: Span = 10
 
     exec: str | None = None
+    exec_failure: Annotated[Literal["retry", "answer"], AnyCase] = "retry"
     acp: str | None = None
     acp_allow: Annotated[list[Annotated[ToolKind, AnyCase]], CommaList] = []
     acp_text_answers: bool = True

@@ -16,6 +16,7 @@ import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 Row = Sequence[Any]
@@ -58,6 +59,10 @@ class Tx:
         self.now = now
         self.topics: set[str] = set()
         self.callbacks: list[Callable[[], object]] = []
+
+    @property
+    def files_path(self) -> Path:
+        return self._database.files_path
 
     def run(self, sql: str, /, **values: Any) -> int:
         return self._execute(sql, values).rowcount
@@ -103,6 +108,8 @@ class Database(ABC):
     dialect: str
     #: Column types, by the placeholder that stands for them in migrations.
     types: dict[str, str]
+    #: Where this process finds the files of messages. Rows name their folders relative to it.
+    files_path: Path
 
     @property
     @abstractmethod

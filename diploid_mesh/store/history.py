@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Any
 
 from diploid_mesh.errors import MeshError
@@ -137,4 +138,11 @@ def describe(message: Message) -> dict[str, Any]:
         *("kind", "session", "from_session", "hops", "attempts", "error", "created_at", "updated_at"),
         *("progress", "expires_at"),
     )
-    return {name: getattr(message, name) for name in shown} | {"is_failure": bool(message.is_failure)}
+    fields = {name: getattr(message, name) for name in shown}
+    return fields | {"is_failure": bool(message.is_failure), "attachments": _describe_files(message)}
+
+
+def _describe_files(message: Message) -> list[dict[str, Any]]:
+    """A file that is withheld has no path."""
+    pairs = zip_longest(message.attachments, message.paths)
+    return [file._asdict() | {"path": path} for file, path in pairs]

@@ -6,11 +6,15 @@ status.
 
 import uuid
 from collections.abc import Collection
+from functools import cache
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from diploid_mesh import logs
+from diploid_mesh.protocol import attachments
+from diploid_mesh.protocol.attachments import Attachment
 from diploid_mesh.protocol.envelope import Action, Envelope, Reply
-from diploid_mesh.store.database import Tx
+from diploid_mesh.store.database import Row, Tx
 
 Direction = Literal["in", "out"]
 #: A `notice` is our own word to our agent. `forestalled` marks the id of a message that was cancelled
@@ -83,6 +87,28 @@ class Message(NamedTuple):
     by_agent: int = 0
     #: Whether it is an answer that says that the work failed.
     is_failure: int = 0
+    #: The list of its files, as JSON, and the folder that holds them. The column has only that folder's
+    #: name, so that a store can be moved.
+    files: str | None = None
+    folder: str | None = None
+    #: Going out: how many bytes of its files the recipient has.
+    uploaded: int = 0
+
+    @property
+    def attachments(self) -> tuple[Attachment, ...]:
+        return attachments.from_text(self.files)
+
+    @property
+    def is_withheld(self) -> bool:
+        """Whether the operator keeps its text and its files from the agent."""
+        return self.direction == "in" and self.status in ("held", "cancelled")
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """Its files, as an agent is given them."""
+        if self.folder is None or self.is_withheld:
+            return ()
+        return tuple(str(Path(self.folder, file.name)) for file in self.attachments)
 
     @property
     def has_ended(self) -> bool:
@@ -133,14 +159,12 @@ class Message(NamedTuple):
             self.body,
             self.hops,
             is_failure=bool(self.is_failure),
+            files=self.attachments,
         )
 
 
 _COLUMNS = ", ".join(Message._fields)
-_INSERT = (
-    f"INSERT INTO messages ({', '.join(Message._fields[1:])}) "
-    f"VALUES ({', '.join(':' + name for name in Message._fields[1:])})"
-)
+_NO_DEFAULT = {"chat_id", "size", "hops", "body", "created_at", "queued_at", "updated_at"}
 
 
 def new_id() -> str:
@@ -148,7 +172,14 @@ def new_id() -> str:
 
 
 def select(tx: Tx, condition: str, /, **values: Any) -> list[Message]:
-    return [Message(*row) for row in tx.all(f"SELECT {_COLUMNS} FROM messages WHERE {condition}", **values)]
+    return [_read(tx, row) for row in tx.all(f"SELECT {_COLUMNS} FROM messages WHERE {condition}", **values)]
+
+
+def _read(tx: Tx, row: Row) -> Message:
+    message = Message(*row)
+    if message.folder is None:
+        return message
+    return message._replace(folder=str(tx.files_path / message.folder))
 
 
 def first(tx: Tx, condition: str, /, **values: Any) -> Message | None:
@@ -225,6 +256,8 @@ def from_envelope(
         body=envelope.body,
         is_failure=int(envelope.is_failure),
     )
+    if envelope.files:
+        message = message._replace(files=attachments.as_text(envelope.files))
     if parent is None:
         return message
     inherited: dict[str, Any] = {"thread": parent.root}
@@ -238,9 +271,22 @@ def from_envelope(
 
 
 def insert(tx: Tx, message: Message) -> Message:
-    stored = message._replace(seq=tx.insert(_INSERT, **message._asdict()))
+    # Most columns are empty or 0, which is their default, and binding them all would double the cost.
+    columns = {
+        name: value
+        for name, value in zip(Message._fields, message, strict=True)
+        if value or name in _NO_DEFAULT
+    }
+    if message.folder:
+        columns["folder"] = Path(message.folder).name
+    stored = message._replace(seq=tx.insert(_insert_statement(tuple(columns)), **columns))
     tx.announce(CHANGED, stored.topic)
     return stored
+
+
+@cache
+def _insert_statement(columns: tuple[str, ...]) -> str:
+    return f"INSERT INTO messages ({', '.join(columns)}) VALUES ({', '.join(':' + name for name in columns)})"
 
 
 def amend(tx: Tx, message: Message, **changes: Any) -> Message:
@@ -278,7 +324,7 @@ def last_created_before(tx: Tx, cutoff: float, *, after: int, limit: int) -> int
 
 def write_pruned(tx: Tx, statuses: Collection[str], *, after: int, last: int, cutoff: float) -> None:
     tx.run(
-        "UPDATE messages SET status = 'pruned', body = '', error = NULL "
+        "UPDATE messages SET status = 'pruned', body = '', error = NULL, files = NULL, folder = NULL "
         f"WHERE {_OLD_AND_FREE} AND status || '' IN {tuple(statuses)}",
         after=after,
         last=last,

@@ -11,7 +11,9 @@ from diploid_mesh.store.sqlite import Sqlite
 FILE_NAME = "store.db"
 
 
-def open_database(url: str | None, folder: Path, name: str, role: str) -> Database:
+def open_database(
+    url: str | None, folder: Path, name: str, role: str, files_path: Path | None = None
+) -> Database:
     database: Database
     if url is None:
         database = Sqlite(folder / FILE_NAME, role)
@@ -23,6 +25,9 @@ def open_database(url: str | None, folder: Path, name: str, role: str) -> Databa
         from diploid_mesh.store.postgres import Postgres
 
         database = Postgres(url, name, role)
+    database.files_path = folder / "files"
+    if files_path:
+        database.files_path = files_path / name  # Several identities may be given the same one.
     try:
         schema.migrate(database)
         with database.reading() as tx:

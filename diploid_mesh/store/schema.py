@@ -240,9 +240,30 @@ ALTER TABLE messages ADD COLUMN by_agent INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE messages ADD COLUMN is_failure INTEGER NOT NULL DEFAULT 0;
 -- The kinds of frame that the peer takes, separated by spaces. NULL until it has told us.
 ALTER TABLE peers ADD COLUMN takes TEXT;
+ALTER TABLE peers ADD COLUMN presence TEXT NOT NULL DEFAULT 'unknown';
+ALTER TABLE peers ADD COLUMN presence_at DOUBLE PRECISION;
+ALTER TABLE peers ADD COLUMN waiting BIGINT;
 """
 
-MIGRATIONS = [_INITIAL, _SHARED_MEMORY, _AGENTS, _LIFECYCLE, _FOLLOWING]
+_FILES = """
+-- store/messages.py and store/uploads.py explain these.
+ALTER TABLE messages ADD COLUMN files TEXT;
+ALTER TABLE messages ADD COLUMN folder TEXT;
+CREATE INDEX messages_by_folder ON messages (folder) WHERE folder IS NOT NULL;
+ALTER TABLE messages ADD COLUMN uploaded BIGINT NOT NULL DEFAULT 0;
+CREATE TABLE uploads (
+    peer TEXT NOT NULL,
+    id TEXT {bytewise} NOT NULL,
+    folder TEXT NOT NULL,
+    files TEXT NOT NULL,
+    size BIGINT NOT NULL,
+    is_whole INTEGER NOT NULL,
+    touched_at DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (peer, id)
+);
+"""
+
+MIGRATIONS = [_INITIAL, _SHARED_MEMORY, _AGENTS, _LIFECYCLE, _FOLLOWING, _FILES]
 
 # A row may be inserted in any status that the table knows, since a backup copies rows in mid-life.
 _KNOWN = "SELECT 1 FROM transitions WHERE direction = NEW.direction AND becomes = NEW.status"

@@ -11,8 +11,8 @@ from diploid_mesh.directory.own import Own
 from diploid_mesh.directory.trust import Directory
 from diploid_mesh.errors import AddressBlockedError, ConfigError, UnreachableError
 from diploid_mesh.mail import progress, stopping
-from diploid_mesh.mail.parcels import Parcel
-from diploid_mesh.protocol import addresses, answers, dsn, frames, signing, wire
+from diploid_mesh.mail.parcels import NOT_TAKEN, Parcel
+from diploid_mesh.protocol import addresses, answers, attachments, dsn, frames, signing, wire
 from diploid_mesh.protocol.addresses import Scope
 from diploid_mesh.protocol.answers import Outcome
 from diploid_mesh.protocol.envelope import Envelope
@@ -38,6 +38,11 @@ class FrameReply(Reply):
     def is_busy(self) -> bool:
         """Whether asking later may help. diploid-mesh 0.1 answers every frame with an error of its own."""
         return self.outcome.result == "retry" and self.outcome.name != "peer-error"
+
+    @property
+    def turns_us_away(self) -> bool:
+        """Whether it refuses us, and not just the frame. It has then said nothing of what it takes."""
+        return self.outcome.result == "unknown-sender" or self.outcome.name == "blocked"
 
 
 class HttpLink:
@@ -99,19 +104,20 @@ class HttpLink:
         except UnreachableError as error:
             # Whatever became of the probe, the parcel behind it has not left.
             raise UnreachableError(error, code=NOT_CONNECTED) from error
-        if reply.answer is None and reply.is_busy:
+        if reply.answer is None and (reply.is_busy or reply.turns_us_away):
             return replace(reply.outcome, may_have_arrived=False)
         return Outcome("accepted", answer=reply.answer)
 
     async def _deliver_frame(self, frame: Frame, peer: Identity, url: str, reach: Scope) -> Outcome:
         """A peer logs a warning for a kind that it does not take, and a restart can change which those are.
         So a probe asks each time, unless the peer has itself asked for the frame."""
-        if frame.kind != progress.KIND:
+        if frame.kind not in (progress.KIND, attachments.PIECE):
             probe = await self._probe(peer, url, reach)
-            if probe.result == "retry":
+            if not probe.has_arrived:
                 return probe
             if frame.kind not in probe.takes:
-                return Outcome("failed", "bad-request", f"it takes no {frame.kind} frames from us")
+                cause = f"it takes no {frame.kind} frames from us"
+                return Outcome("failed", "bad-request", cause, name=NOT_TAKEN)
         reply = await self.exchange(peer.name, url, reach, peer.key, frame.kind, frame.data)
         return replace(reply.outcome, answer=reply.answer)
 
