@@ -1,5 +1,6 @@
 """Upgrading from the last release, whose real code writes the stores and runs the other peer."""
 
+import asyncio
 import json
 import os
 import shutil
@@ -8,6 +9,7 @@ from contextlib import suppress
 
 import pytest
 
+from tests.support import plain_peers
 from tests.support.outsider import Outsider
 from tests.support.released import ReleasedPeer
 from tests.support.waiting import until
@@ -104,3 +106,17 @@ def test_a_released_peer_and_a_new_one_talk_both_ways(fleet):
         until(lambda: finding in recalled(receiver, "token"))  # noqa: B023
         sender.quickly("forget", "bug")
         until(lambda: finding not in recalled(receiver, "token"))  # noqa: B023
+
+
+async def test_a_released_peer_gets_nothing_that_it_cannot_take(fleet, nodes, monkeypatch):
+    old = ReleasedPeer(fleet.peer("lin"))
+    old.serve(*old.recorder())
+
+    async def send_to_us(text):
+        await asyncio.to_thread(old.run, "send", "ada", text)
+
+    await plain_peers.try_everything(nodes, monkeypatch, "lin", send_to_us)
+    assert [turn["body"] for turn in old.turns(3)] == ["deploy now", "well?", "pong"]
+    [stopped] = old.log(body="hang")
+    assert (stopped["status"], "its operator cancelled it" in stopped["error"]) == ("failed", True)
+    assert "refused" not in old.process.output

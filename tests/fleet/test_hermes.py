@@ -8,7 +8,7 @@ import pytest
 from diploid_mesh.memory import receiving
 from diploid_mesh.store import frames
 from tests.fleet.common import enrol, real_answers, send
-from tests.support import environments
+from tests.support import environments, plain_peers
 from tests.support.nodes import Scripted
 from tests.support.processes import accepts, free_port, json_lines
 from tests.support.waiting import eventually
@@ -107,3 +107,14 @@ async def test_shared_memory_never_wakes_it(hermes, nodes):
     marker = await send(ada, "hermes", "the only message")
     await hermes.received(marker.id)
     assert len(hermes.events("message")) == 1
+
+
+async def test_it_gets_nothing_that_it_cannot_take(hermes, nodes, monkeypatch):
+    async def send_to_us(text):
+        await hermes.send("ada", text, action="do", reply="yes")
+
+    await plain_peers.try_everything(nodes, monkeypatch, "hermes", send_to_us, port=free_port())
+    await eventually(lambda: "pong" in hermes.events("message")[-1]["text"])
+    texts = [message["text"] for message in hermes.events("message")]
+    for text, words in zip(texts, ["deploy now", "well?", "its operator cancelled it", "pong"], strict=True):
+        assert words in text
