@@ -2,11 +2,12 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 from diploid_mesh.actions import excerpts
-from diploid_mesh.actions.excerpts import Excerpts
-from diploid_mesh.actions.pages import Page
+from diploid_mesh.actions.excerpts import Excerpt, Excerpts
+from diploid_mesh.actions.pages import EndlessPage, Page
 from diploid_mesh.errors import MeshError
 from diploid_mesh.mail import gate, taking
 from diploid_mesh.node import Node
@@ -43,12 +44,24 @@ async def fetch(node: Node, chat_id: str | None, *, wait: float, limit: int) -> 
             await watch.wait(min(left, _LOOK_AGAIN_SECONDS))
 
 
-async def _take(node: Node, chat_id: str | None, limit: int) -> Excerpts:
+async def hand_over(node: Node, show: Callable[[Excerpt], None]) -> bool:
+    """Take the oldest unread message whole, if there is one. It stays unread if `show` raises."""
+    taken = await _take(node, None, 1, EndlessPage, show)
+    return bool(taken.messages)
+
+
+async def _take(
+    node: Node,
+    chat_id: str | None,
+    limit: int,
+    new_page: Callable[[], Page] = Page,
+    show: Callable[[Excerpt], None] = lambda part: None,
+) -> Excerpts:
     taken: list[Message] = []
 
     def take(tx: Tx) -> Excerpts:
         taken.clear()  # A transaction may run twice.
-        page, parts, note = Page(), [], None
+        page, parts, note = new_page(), [], None
         for message in unread(tx, node, chat_id, limit=limit):
             part = excerpts.onto(page, message, taking.given_so_far(tx, message))
             if part is None:
@@ -65,8 +78,11 @@ async def _take(node: Node, chat_id: str | None, limit: int) -> Excerpts:
             taking.put_back(tx, message)
 
     try:
-        return await node.store.write(take)
-    except asyncio.CancelledError:
+        page = await node.store.write(take)
+        for part in page.messages:
+            show(part)
+        return page
+    except (asyncio.CancelledError, KeyboardInterrupt, OSError):
         # A write runs even if its caller is cancelled, and writes run in order.
         await node.store.write(put_back)
         raise

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from diploid_mesh import supervisor
-from diploid_mesh.actions import stuck
+from diploid_mesh.actions import roll_call, stuck
 from diploid_mesh.directory import own
 from diploid_mesh.directory.identity import Identity
 from diploid_mesh.directory.vault import Vault
 from diploid_mesh.errors import ConfigError, MeshError
-from diploid_mesh.mail import gate
+from diploid_mesh.mail import gate, presence
 from diploid_mesh.node import Node
 from diploid_mesh.protocol import signing
 from diploid_mesh.store import failed_turns, keyvalue
@@ -41,6 +41,11 @@ class Peer:
     drift: float | None = None
     #: What is wrong with its identity file, or why we last failed to reach it.
     problem: str | None = None
+    #: `idle`, `busy`, `paused`, `away` or `unknown`, and how many seconds ago we learnt that.
+    presence: str = "unknown"
+    presence_age: float | None = None
+    #: How many messages then waited for its agent, from all senders.
+    waiting: int | None = None
 
 
 @dataclass(frozen=True)
@@ -102,9 +107,12 @@ def _local_time(moment: float) -> str:
     return time.strftime("%m-%d %H:%M:%S", time.localtime(moment))
 
 
-async def peers(node: Node) -> list[Peer]:
-    totals = await node.store.read(stored_peers.all_totals)
-    found = {peer.name: peer for peer in await asyncio.to_thread(in_vault, node.own.vault, totals)}
+async def peers(node: Node, *, ask: bool = False) -> list[Peer]:
+    """With `ask`, peers whose presence is stale are asked for it. Whatever polls must leave that out."""
+    if ask:
+        await roll_call.renew(node)
+    totals, now = await node.store.read(lambda tx: (stored_peers.all_totals(tx), tx.now))
+    found = {peer.name: peer for peer in await asyncio.to_thread(in_vault, node.own.vault, totals, now)}
     found.pop(node.name, None)
     if node.memory:
         for name, (coupling, drift) in (await node.memory.couplings()).items():
@@ -113,18 +121,19 @@ async def peers(node: Node) -> list[Peer]:
     return list(found.values())
 
 
-def in_vault(vault: Vault, totals: dict[str, Totals]) -> list[Peer]:
+def in_vault(vault: Vault, totals: dict[str, Totals], now: float = 0.0) -> list[Peer]:
     identities, broken = vault.survey()
-    found = [_peer(identity, totals.get(identity.name, Totals())) for identity in identities]
+    found = [_peer(identity, totals.get(identity.name, Totals()), now) for identity in identities]
     found += [Peer(name, problem=problem) for name, problem in broken.items()]
     return sorted(found, key=lambda peer: peer.name)
 
 
-def _peer(identity: Identity, totals: Totals) -> Peer:
+def _peer(identity: Identity, totals: Totals, now: float) -> Peer:
     try:
         fingerprint, problem = signing.fingerprint(identity.key), totals.last_error
     except ConfigError as error:
         fingerprint, problem = None, str(error)
+    word, age = presence.known(totals, now)
     return Peer(
         name=identity.name,
         url=identity.url,
@@ -137,6 +146,9 @@ def _peer(identity: Identity, totals: Totals) -> Peer:
         policy=totals.policy,
         last_contact=totals.last_contact,
         problem=problem,
+        presence=word,
+        presence_age=age,
+        waiting=totals.waiting,
     )
 
 

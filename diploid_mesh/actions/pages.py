@@ -7,6 +7,7 @@ next page starts with its rest. Sizes are bytes of JSON, which are never fewer t
 import bisect
 import json
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from diploid_mesh.errors import MeshError
@@ -15,6 +16,10 @@ from diploid_mesh.text import encodable
 MAX_RESULT = 25_000
 # The rest is for what surrounds the items: field names, a cursor and a note.
 _ROOM = MAX_RESULT - 1500
+# An item on a shared page is worth showing only with this many bytes of its text.
+_LEAST_SHARE = 200
+# What an item's fields gain when a client is given them as indented JSON.
+_INDENTATION = 120
 
 
 def size(value: object) -> int:
@@ -42,9 +47,45 @@ class Page:
         if self._room >= 0:
             return text
         self._room = 0
-        room = _ROOM - size(beside)
-        length = bisect.bisect_right(range(1, len(text) + 1), room, key=lambda end: size(text[:end]))
-        return text[: max(length, 1)]
+        return text[: _length_within(text, _ROOM - size(beside))]
+
+
+class EndlessPage(Page):
+    """For a reader that takes any length, such as a shell."""
+
+    def add_text(self, text: str, beside: object = None) -> str | None:
+        return text
+
+
+def share(texts: Sequence[str], headings: Sequence[object]) -> list[int]:
+    """How many characters of each text go on one page. The list ends where no further heading fits.
+
+    Short texts stay whole, and the long ones divide the rest evenly.
+    """
+    room = _ROOM
+    sizes: list[int] = []
+    promised = 0
+    for text, heading in zip(texts, headings, strict=True):
+        beside, text_size = size(heading) + _INDENTATION, size(text[:_ROOM])
+        promised += min(text_size, _LEAST_SHARE)
+        if sizes and beside + promised > room:
+            break
+        room -= beside
+        sizes.append(text_size)
+
+    lengths = [0] * len(sizes)
+    shortest_first = sorted(range(len(sizes)), key=lambda index: sizes[index])
+    for served, index in enumerate(shortest_first):
+        text = texts[index][:_ROOM]
+        lengths[index] = _length_within(text, room // (len(sizes) - served))
+        room -= size(text[: lengths[index]])
+    return lengths
+
+
+def _length_within(text: str, room: int) -> int:
+    """One character at least, so that reading always gets further."""
+    length = bisect.bisect_right(range(1, len(text) + 1), room, key=lambda end: size(text[:end]))
+    return min(max(length, 1), len(text))
 
 
 class Cursor(NamedTuple):

@@ -1,7 +1,8 @@
 """Asks a peer how it is, without waking its agent, and reads each implementation's reaction."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from diploid_mesh.directory.identity import Identity
 from diploid_mesh.errors import MeshError, UnreachableError
@@ -19,16 +20,18 @@ class Probed:
     knows_us: bool | None
     #: Seconds by which its clock is ahead of ours, if it gave the time.
     skew: float | None
+    #: The fields of its signed answer.
+    answer: dict[str, Any] = field(default_factory=dict)
 
 
-async def probe(node: Node, peer: Identity) -> Probed:
+async def probe(node: Node, peer: Identity, asking_for: dict[str, Any] | None = None) -> Probed:
     """Raises MeshError, with the cure, if messages could not pass between us."""
     if peer.url is None:
         raise MeshError("it has no URL", cure=f"add one to {peer.path}")
     wrong_url = f"start it, or correct the url in {peer.path}"
     try:
         reach = peer.reach(node.settings.allow_loopback)
-        reply = await node.link.exchange(peer.name, peer.url, reach, peer.key, "probe", {})
+        reply = await node.link.exchange(peer.name, peer.url, reach, peer.key, "probe", asking_for or {})
     except UnreachableError as error:
         raise UnreachableError(f"unreachable: {error}", cure=wrong_url) from error
     answer, said = reply.outcome.name, reply.outcome.detail
@@ -39,7 +42,7 @@ async def probe(node: Node, peer: Identity) -> Probed:
     if answer == "clock-skew":
         raise MeshError(f"clock skew: {said}", cure=_SET_CLOCKS)
     if reply.answer is not None:
-        return Probed(takes_frames=True, knows_us=not reply.by_previous_key, skew=skew)
+        return Probed(takes_frames=True, knows_us=not reply.by_previous_key, skew=skew, answer=reply.answer)
     if "proofs" in (wire.json_object(reply.response.body) or {}):
         raise MeshError(
             f"wrong key: what answers at {peer.url} does not hold {signing.fingerprint(peer.key)}",

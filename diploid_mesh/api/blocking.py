@@ -68,6 +68,7 @@ class BlockingMeshNode:
 
     send = _blocking(MeshNode.send)
     ask = _blocking(MeshNode.ask)
+    broadcast = _blocking(MeshNode.broadcast)
     cancel = _blocking(MeshNode.cancel)
     peers = _blocking(MeshNode.peers)
     status = _blocking(MeshNode.status)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from fastapi import APIRouter
 
 from diploid_mesh import settings as configuration
-from diploid_mesh.actions import asking, cancelling, overview, sending
+from diploid_mesh.actions import asking, broadcasting, cancelling, overview, recipients, sending
 from diploid_mesh.actions.asking import AskResult
 from diploid_mesh.actions.sending import SendResult
 from diploid_mesh.errors import ConfigError, MeshError, RejectedError
@@ -24,7 +24,7 @@ from diploid_mesh.links.http.endpoint import Endpoint
 from diploid_mesh.links.http.listener import advertised_url
 from diploid_mesh.links.http.receiver import Answer, refusal
 from diploid_mesh.mail.dispatcher import Host
-from diploid_mesh.mail.drafts import Caller, Draft, seconds_of
+from diploid_mesh.mail.drafts import Attach, Caller, Draft, paths_of, seconds_of
 from diploid_mesh.node import Node
 from diploid_mesh.protocol import wire
 from diploid_mesh.protocol.envelope import Action, Reply
@@ -149,9 +149,20 @@ class MeshNode:
         session: str | None = None,
         from_session: str | None = None,
         expires: float | str | None = None,
+        attach: Attach = None,
     ) -> SendResult:
         """Raises MeshError if nothing was queued. In a handler, the turn rules apply."""
-        draft = Draft(agent, message, action, reply, ref, session, from_session, seconds_of(expires))
+        draft = Draft(
+            agent,
+            message,
+            action,
+            reply,
+            ref,
+            session,
+            from_session,
+            seconds_of(expires),
+            files=paths_of(attach),
+        )
         return await sending.send(self._node, draft, Caller(self._turn.get()))
 
     async def ask(
@@ -162,21 +173,47 @@ class MeshNode:
         timeout: float = asking.DEFAULT_TIMEOUT,
         session: str | None = None,
         expires: float | str | None = None,
+        attach: Attach = None,
     ) -> AskResult:
         """Wait for the answer. One that comes after `timeout` goes to the handler."""
         return await asking.ask(
             self._node,
-            Draft(agent, message, session=session, expires=seconds_of(expires)),
+            Draft(agent, message, session=session, expires=seconds_of(expires), files=paths_of(attach)),
             Caller(self._turn.get()),
             timeout,
         )
+
+    async def broadcast(
+        self,
+        message: str,
+        *,
+        agents: Sequence[str] | str | None = None,
+        role: str | None = None,
+        timeout: float = asking.DEFAULT_TIMEOUT,
+        action: Action = "do",
+        reply: Reply = "yes",
+        expires: float | str | None = None,
+        attach: Attach = None,
+    ) -> list[AskResult]:
+        """Ask `agents`, those with `role`, or else every peer, side by side. With `timeout=0`, or unless
+        `reply` is "yes", it only sends. Raises MeshError if nothing was queued for anyone."""
+        node, caller = self._node, Caller(self._turn.get())
+        names = await recipients.choose(node, agents, role)
+        draft = Draft(node.name, message, action, reply, expires=seconds_of(expires), files=paths_of(attach))
+        if timeout and reply == "yes":
+            return (await asking.ask_each(node, draft, names, caller, timeout)).results
+        return [
+            AskResult(sent.id, sent.to, sent.status, error=sent.error, note=sent.note, progress=sent.progress)
+            for sent in await broadcasting.send_each(node, draft, names, caller)
+        ]
 
     async def cancel(self, id: str) -> cancelling.CancelResult:
         """Withdraw a message or stop its turn, here or at its recipient. The result says how that went."""
         return await cancelling.cancel(self._node, id)
 
     async def peers(self) -> list[overview.Peer]:
-        return await overview.peers(self._node)
+        """Those whose `presence` is stale are asked for it first."""
+        return await overview.peers(self._node, ask=True)
 
     async def status(self) -> overview.Status:
         return await overview.status(self._node)

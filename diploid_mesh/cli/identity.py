@@ -6,7 +6,7 @@ from typing import get_args
 import click
 
 from diploid_mesh import files
-from diploid_mesh.actions import control, membership, overview
+from diploid_mesh.actions import control, membership, overview, roll_call
 from diploid_mesh.cli.common import echo, echo_json, echo_table, json_option, with_node, with_settings
 from diploid_mesh.directory import own
 from diploid_mesh.directory.vault import Vault
@@ -60,11 +60,11 @@ def peers() -> None:
 @json_option
 @with_settings()
 async def list_peers(settings: Settings, as_json: bool) -> None:
-    """List the peers, with what waits for each and any problem."""
+    """List the peers, with how each is now, what waits for it and any problem."""
     vault = Vault(settings.vault_path)
     if settings.agent_name or len(own.local_names(settings, vault)) == 1:
         async with open_peer(settings) as node:
-            found = await overview.peers(node)
+            found = await overview.peers(node, ask=True)
             for candidate in await node.store.read(candidates, vault):
                 echo(
                     f"{candidate.name} was found on the network; see `diploid-mesh peers candidates`",
@@ -76,11 +76,12 @@ async def list_peers(settings: Settings, as_json: bool) -> None:
         echo_json(found)
         return
     echo_table(
-        ("NAME", "ROLE", "POLICY", "URL", "FINGERPRINT", "INBOX", "HELD", "OUTBOX"),
+        ("NAME", "ROLE", "PRESENCE", "POLICY", "URL", "FINGERPRINT", "INBOX", "HELD", "OUTBOX"),
         (
             (
                 p.name,
                 p.role,
+                _presence(p),
                 p.policy,
                 p.url or "",
                 p.fingerprint or "",
@@ -97,6 +98,18 @@ async def list_peers(settings: Settings, as_json: bool) -> None:
             echo(f"{peer.name}: memory is {peer.coupling}, {why}")
         if peer.problem:
             echo(f"{peer.name}: {peer.problem}", err=True)
+
+
+def _presence(peer: overview.Peer) -> str:
+    text = peer.presence
+    if peer.waiting:
+        text += f", {peer.waiting} waiting"
+    if peer.presence_age is None or peer.presence_age < 2 * roll_call.FRESH_SECONDS:
+        return text
+    for unit, seconds in (("d", 86400), ("h", 3600), ("min", 60)):
+        if peer.presence_age >= seconds:
+            return f"{text} ({peer.presence_age // seconds:.0f} {unit} ago)"
+    return f"{text} ({peer.presence_age:.0f} s ago)"
 
 
 @peers.command()

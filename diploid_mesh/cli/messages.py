@@ -2,12 +2,26 @@
 
 import sys
 import time
+from collections.abc import Sequence
 from typing import get_args
 
 import click
 
-from diploid_mesh.actions import ancestry, asking, cancelling, inbox, overview, reading, sending
+from diploid_mesh.actions import (
+    ancestry,
+    asking,
+    broadcasting,
+    cancelling,
+    inbox,
+    overview,
+    reading,
+    recipients,
+    sending,
+)
+from diploid_mesh.actions.asking import AskResult
+from diploid_mesh.actions.excerpts import Excerpt
 from diploid_mesh.actions.sending import SendResult
+from diploid_mesh.cli import transfers
 from diploid_mesh.cli.common import echo, echo_json, json_option, read_text, with_node, with_settings
 from diploid_mesh.mail.drafts import Draft, seconds_of
 from diploid_mesh.node import Node
@@ -19,11 +33,20 @@ from diploid_mesh.store.messages import Message, Status
 from diploid_mesh.text import one_line, printable
 
 _ROW = "{:<14}  {:<8}  {:<3}  {:<12}  {:<9}  {:<8}  {}"
+_PROGRESS = {
+    "held": "held at {peer}, for its operator",
+    "waiting": "waiting for its turn at {peer}",
+    "running": "running at {peer}",
+    "answered": "answered by {peer}",
+    "finished": "finished at {peer}, with no answer",
+    "cancelled": "cancelled",
+    "expired": "expired before it was started",
+}
 
 
 @click.command()
-@click.argument("peer")
-@click.argument("text")
+@click.argument("words", metavar="[PEER[,PEER]...] TEXT", nargs=-1)
+@click.option("--role", help="Send to every peer with this role; PEER may then be left out.")
 @click.option(
     "--action", type=click.Choice(get_args(Action), case_sensitive=False), default="do", show_default=True
 )
@@ -37,38 +60,125 @@ _ROW = "{:<14}  {:<8}  {:<3}  {:<12}  {:<9}  {:<8}  {}"
     "--wait", type=float, metavar="SECONDS", help="Wait for the answer and print it. Exits 3 if none comes."
 )
 @click.option("--expires", metavar="TIME", help="Never start it later than this from now: 90, 10m, 2h, 1d.")
+@transfers.attach_option
 @json_option
 @with_settings()
 async def send(
     settings: Settings,
     wait: float | None,
-    peer: str,
-    text: str,
+    words: tuple[str, ...],
+    role: str | None,
     action: Action,
     reply: Reply,
     ref: str | None,
     session: str | None,
     from_session: str | None,
     expires: str | None,
+    attach: tuple[str, ...],
     as_json: bool,
 ) -> None:
-    """Send TEXT to PEER; `-` reads stdin. Exits 0 if it is delivered or queued."""
-    draft = Draft(peer, read_text(text), action, reply, ref, session, from_session, seconds_of(expires))
+    """Send TEXT to PEER; `-` reads stdin. Exits 0 if it is delivered or queued.
+
+    Several peers get it side by side, and each has its own lines in the output. Exits 1 if any has failed or
+    answers with a failure.
+    """
+    peers, text = _peers_and_text(words, role)
+    is_to_several = role is not None or "," in (peers or "")
+    # A draft for several is addressed once they are chosen.
+    peer = peers if peers is not None and not is_to_several else "several"
+    draft = Draft(
+        peer, read_text(text), action, reply, ref, session, from_session, seconds_of(expires), files=attach
+    )
     # Someone has to receive the answer, so a waiting call listens if nothing else does.
     async with open_peer(settings, "client" if wait is None else "standby") as node:
         caller = await ancestry.caller(node)
-        if wait is None:
-            # In a turn, stdout is the agent's answer, and our report must not become part of it.
-            return _report(await sending.send(node, draft, caller), as_json, err=bool(caller.turn))
-        result = await asking.ask(node, draft, caller, wait)
+        # In a turn, stdout is the agent's answer, and our report must not become part of it.
+        in_turn = bool(caller.turn)
+        names = [draft.peer]
+        if is_to_several:
+            names = await recipients.choose(node, peers, role)
+        async with transfers.shown(node, draft, caller) as draft:
+            if wait is not None:
+                answers = await asking.ask_each(node, draft, names, caller, wait)
+            elif is_to_several:
+                sent = await broadcasting.send_each(node, draft, names, caller)
+            else:
+                sent = [await sending.send(node, draft, caller)]
+    if wait is None:
+        return _report_each(sent, as_json, err=in_turn)
+    if is_to_several:
+        return _show_answers(answers.results, as_json)
+    [result] = answers.results
     if result.answer is not None and not as_json:
         # A program gets the answer exactly; a terminal gets no control codes.
         print(printable(result.answer) if sys.stdout.isatty() else result.answer)
-        return None
-    _report(result, as_json, err=True)
-    if result.answer is None:
+        for path in result.attachments:
+            echo(f"file: {path}", err=True)
+    else:
+        _report(result, as_json, err=True)
+    return _exit_unless_answered([result])
+
+
+def _peers_and_text(words: tuple[str, ...], role: str | None) -> tuple[str | None, str]:
+    if len(words) == 2:
+        return words[0], words[1]
+    if len(words) == 1 and role is not None:
+        return None, words[0]
+    raise click.UsageError(
+        "give PEER and TEXT, or --role and TEXT; put commas between peers, and quotes around the text"
+    )
+
+
+def _show_answers(results: list[AskResult], as_json: bool) -> None:
+    """Every line starts with its peer's name, so that no answer can pass for another's."""
+    for result in results:
+        if as_json:
+            echo_json(result)
+        elif result.answer is None:
+            why = " ".join(filter(None, [result.note, result.error]))
+            echo(f"{result.to} ({result.progress or result.status}): {one_line(why, 1000)}")
+        else:
+            label = f"{result.to} (failure)" if result.is_failure else result.to
+            for line in result.answer.splitlines() or [""]:
+                echo(f"{label}: {line}")
+            for path in result.attachments:
+                echo(f"{result.to} (file): {path}")
+            for path in result.attachments:
+                echo(f"{result.to} (file): {path}")
+    _exit_unless_answered(results)
+
+
+def _exit_unless_answered(results: list[AskResult]) -> None:
+    if any(result.status == "failed" or result.is_failure for result in results):
+        raise click.exceptions.Exit(1)
+    if any(result.answer is None for result in results):
         raise click.exceptions.Exit(3)
-    return None
+
+
+@click.command("inbox")
+@click.option("--limit", type=click.IntRange(1), metavar="N", help="Take at most N.  [default: all]")
+@json_option
+@with_node()
+async def read_inbox(node: Node, limit: int | None, as_json: bool) -> None:
+    """Print the unread messages, oldest first, and mark them as read."""
+    show = echo_json if as_json else _show_mail
+    count = 0
+    while count != limit and await inbox.hand_over(node, show):
+        count += 1
+    if not count:
+        echo("There is no unread mail.", err=True)
+
+
+def _show_mail(mail: Excerpt) -> None:
+    kind = f"{mail.action}/{mail.reply}" if mail.kind == "message" else mail.kind
+    heading = f"from {mail.peer}  {mail.id}  {kind}"
+    if mail.ref:
+        heading += f"  ref {mail.ref}"
+    if mail.is_failure:
+        heading += "  (failure)"
+    lines = [heading, *(f"    | {line}" for line in mail.body.splitlines())]
+    lines += [f"    file: {path}" for path in mail.attachments]
+    echo("\n".join(lines))
 
 
 @click.command()
@@ -102,33 +212,45 @@ async def cancel(node: Node, id: str, as_json: bool) -> None:
         raise click.exceptions.Exit(1)
 
 
-def _report(result: SendResult | asking.AskResult, as_json: bool, *, err: bool = False) -> None:
-    if as_json:
-        echo_json(result)
-    else:
-        echo(
-            f"{result.status} {result.id} to {result.to}" + (f": {result.error}" if result.error else ""),
-            err=err,
-        )
-    if result.note:
-        echo(f"Warning: {result.note}", err=True)
-    if result.status == "failed":
+def _report_each(results: Sequence[SendResult | Message], as_json: bool, *, err: bool = False) -> None:
+    """A Message is an incoming one that `retry` has given another turn."""
+    for result in results:
+        if isinstance(result, SendResult):
+            _report(result, as_json, err=err)
+        elif as_json:
+            echo_json(history.describe(result))
+        else:
+            echo(f"{result.status} {result.id} from {result.peer}")
+    if any(result.status == "failed" for result in results):
         raise click.exceptions.Exit(1)
 
 
+def _report(result: SendResult | AskResult, as_json: bool, *, err: bool = False) -> None:
+    if as_json:
+        echo_json(result)
+    else:
+        line = " ".join(filter(None, [result.status, result.id, "to", result.to]))
+        echo(f"{line}: {result.error}" if result.error else line, err=err)
+    if result.note:
+        echo(f"Warning: {result.note}", err=True)
+
+
 @click.command()
-@click.argument("id")
+@click.argument("id", required=False)
+@click.option("--peer", help="Retry all that has failed with this peer, or is queued for it.")
 @json_option
 @with_node()
-async def retry(node: Node, id: str, as_json: bool) -> None:
+async def retry(node: Node, id: str | None, peer: str | None, as_json: bool) -> None:
     """Send a failed message again, or give a failed incoming one another turn."""
-    result = await sending.retry(node, id)
-    if isinstance(result, SendResult):
-        _report(result, as_json)
-    elif as_json:
-        echo_json(history.describe(result))
+    if id:
+        results = [await sending.retry(node, f"{peer}/{id}" if peer else id)]
+    elif peer:
+        results = await sending.retry_all(node, peer)
     else:
-        echo(f"{result.status} {result.id} from {result.peer}")
+        raise click.UsageError("give a message's ID, or --peer")
+    if not results:
+        echo("There is nothing to retry.", err=True)
+    _report_each(results, as_json)
 
 
 @click.command()
@@ -176,9 +298,13 @@ def _row(message: Message, *, whole: bool) -> str:
         message.body.replace("\n", "\n    | ") if whole else one_line(message.body, 80),
     )
     if message.direction == "out" and message.progress:
-        row += f"\n    at {message.peer}: {message.progress}"
+        row += "\n    > " + _PROGRESS[message.progress].format(peer=message.peer)
     if message.is_failure:
         row += "\n    ! this answer says that the work failed"
+    for file in message.attachments:
+        row += f"\n    + {file.name} ({file.size:,} bytes)"
+    if message.status == "queued" and message.uploaded:
+        row += f"\n    > {message.peer} has {message.uploaded:,} bytes so far"
     if not message.error:
         return row
     tries = f"after {message.attempts} attempt(s): " if message.attempts else ""
@@ -186,4 +312,4 @@ def _row(message: Message, *, whole: bool) -> str:
     return f"{row}\n    ! {tries}{one_line(message.error)}{cure}"
 
 
-COMMANDS = [send, log, retry, release, cancel]
+COMMANDS = [send, read_inbox, log, retry, release, cancel]

@@ -60,6 +60,11 @@ def _on_signal(act: Callable[[], object]) -> None:
 @click.option("--url", help="The URL that peers use, if it is not host and port.")
 @click.option("--exec", metavar="COMMAND", help="Run this for each message: body on stdin, answer on stdout.")
 @click.option(
+    "--exec-failure",
+    type=click.Choice(["retry", "answer"], case_sensitive=False),
+    help="After a non-zero exit: run it again, or answer with what it printed.  [default: retry]",
+)
+@click.option(
     "--acp", metavar="COMMAND", help="Start this Agent Client Protocol agent, and give it the turns."
 )
 @click.option(
@@ -69,7 +74,17 @@ def _on_signal(act: Callable[[], object]) -> None:
 @click.option("--tls-key", metavar="FILE", help="The certificate's key.")
 @click.option("--discover", is_flag=True, default=None, help="Announce and find peers on the local network.")
 @with_settings(
-    "host", "port", "url", "discover", "exec", "acp", "acp_allow", "tls_cert", "tls_key", quiet=False
+    "host",
+    "port",
+    "url",
+    "discover",
+    "exec",
+    "exec_failure",
+    "acp",
+    "acp_allow",
+    "tls_cert",
+    "tls_key",
+    quiet=False,
 )
 async def serve(settings: Settings) -> None:
     """Run a peer. The first start creates its key, identity and store."""

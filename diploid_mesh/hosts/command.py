@@ -1,18 +1,22 @@
 """Any program as an agent: one run for each message, the body on stdin, the answer on stdout."""
 
 import asyncio
+import logging
 import os
-import signal
 from contextlib import ExitStack, suppress
 
 from diploid_mesh.errors import AgentDownError, TurnFailedError
 from diploid_mesh.hosts import children
 from diploid_mesh.hosts.boot import Boot
 from diploid_mesh.hosts.pipes import MAX_OUTPUT_BYTES, Input, Output
-from diploid_mesh.mail.dispatcher import Host
+from diploid_mesh.hosts.trays import Trays
+from diploid_mesh.mail.dispatcher import Answer, Failure, Host
 from diploid_mesh.protocol.wire import MAX_REQUEST_BYTES
 from diploid_mesh.store.messages import Message
 from diploid_mesh.store.turns import Turn
+from diploid_mesh.text import one_line
+
+log = logging.getLogger(__name__)
 
 _ERROR_TAIL = 250
 #: Each costs us a file descriptor.
@@ -20,15 +24,30 @@ _MAX_DAEMON_OUTPUTS = 64
 
 
 class CommandHost(Host):
-    def __init__(self, command: str, variables: dict[str, str], boot: Boot) -> None:
+    def __init__(
+        self,
+        command: str,
+        variables: dict[str, str],
+        boot: Boot,
+        trays: Trays,
+        *,
+        answers_failure: bool = False,
+    ) -> None:
         self._words = children.split_command("--exec", command)
         self._environment = os.environ | variables
-        self._boot = boot
+        self._boot, self._trays = boot, trays
+        self._answers_failure = answers_failure
         #: Outputs that outlive their turn. We read on, since a daemon would die of writing to a closed pipe.
         self._daemon_outputs: list[Output] = []
 
-    async def run(self, turn: Turn, message: Message) -> str | None:
-        variables = _variables(turn, message)
+    async def run(self, turn: Turn, message: Message) -> Answer:
+        async with self._trays.for_turn(message) as folders:
+            answer = await self._run(message, _variables(turn, message) | folders.variables)
+            if message.reply != "yes":
+                return answer
+            return await self._trays.added_to(answer, folders)
+
+    async def _run(self, message: Message, variables: dict[str, str]) -> str | Failure:
         variables["MESH_BOOT"] = await self._boot.if_first_turn(message) or ""
         try:
             with ExitStack() as cleanup:
@@ -38,10 +57,18 @@ class CommandHost(Host):
                 out, err = self._new_output(cleanup), self._new_output(cleanup)
                 status = await self._execute(variables, stdin, out, err)
                 answer = out.finish()
-                err.finish()
+                complaint = err.finish()
         except OSError as error:
             raise AgentDownError(f"cannot run the command: {error}") from error
         _require_within_limit(out, err)
+        # A program that a signal has killed, with a negative status, has not said anything.
+        if self._answers_failure and status > 0 and status != os.EX_TEMPFAIL:
+            # If the message wants no answer, this is the only trace.
+            log.warning(
+                "for %s, %s", message.id, one_line(str(_failure(status, out, err))), extra=message.logged
+            )
+            said = [_printed(answer, out), _printed(complaint, err)]
+            return Failure("\n".join(filter(str.strip, said)) or f"The command exited with status {status}.")
         if status:
             raise _failure(status, out, err)
         text = answer.decode(errors="replace")
@@ -83,8 +110,9 @@ class CommandHost(Host):
                     with suppress(TimeoutError):
                         await asyncio.wait_for(process.wait(), 0.5)
             except BaseException:
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
+                started = children.descendants(process)  # Some have left the group, as `timeout` does.
+                children.kill_group(process)
+                children.kill(started)
                 await process.wait()
                 raise
             os.write(alive, b"\n")  # Tells the watcher to leave the program's daemons alone.
@@ -97,6 +125,15 @@ class CommandHost(Host):
 def _require_within_limit(out: Output, err: Output) -> None:
     if out.size + err.size > MAX_OUTPUT_BYTES:
         raise TurnFailedError(f"the command printed more than {MAX_OUTPUT_BYTES >> 20} MiB")
+
+
+def _printed(start: bytes, output: Output) -> str:
+    """A long output loses its middle, so that the failure always fits into a message."""
+    kept = len(output.tail)
+    if output.size > 2 * kept:
+        gap = f"\n[{output.size - 2 * kept} bytes left out]\n"
+        start = start[:kept] + gap.encode() + output.tail
+    return start.decode(errors="replace").rstrip("\r\n")
 
 
 def _failure(status: int, out: Output, err: Output) -> Exception:

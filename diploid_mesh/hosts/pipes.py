@@ -12,7 +12,7 @@ from diploid_mesh.protocol.wire import MAX_REQUEST_BYTES
 
 #: No pipe holds more, so one read empties it.
 _PIPE_BYTES = 1024 * 1024
-_TAIL_BYTES = 250
+_TAIL_BYTES = 32 * 1024
 MAX_OUTPUT_BYTES = 256 * 1024 * 1024
 
 

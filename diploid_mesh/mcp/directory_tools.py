@@ -54,9 +54,9 @@ class Deregistered:
 def add(server: MCPServer, node: Node) -> None:
     @tool(server, read_only=True)
     async def mesh_list(cursor: NextCursor = None) -> PeerList:
-        """List the agents that you can message, with what each does and any delivery problem."""
+        """List the agents that you can message, with what each does, if it is free, and any problem."""
         start = Cursor.parse(cursor).item
-        peers, page = await overview.peers(node), Page()
+        peers, page = await overview.peers(node, ask=cursor is None), Page()
         for end in range(start, len(peers)):
             if not page.add(peers[end]):
                 return PeerList(node.name, peers[start:end], str(Cursor(end)))

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 from mcp.server import MCPServer
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, ConfigDict, Field, RootModel
 
-from diploid_mesh.actions import asking, broadcasting, cancelling, sending, sessions
+from diploid_mesh.actions import asking, broadcasting, cancelling, recipients, sending, sessions
 from diploid_mesh.actions.pages import Page
 from diploid_mesh.actions.sending import SendResult
 from diploid_mesh.errors import SendRefusedError
-from diploid_mesh.mail.drafts import Caller, Draft, seconds_of
+from diploid_mesh.mail.drafts import Caller, Draft, paths_of, seconds_of
 from diploid_mesh.mcp.toolkit import current_caller, tool
 from diploid_mesh.node import Node
 from diploid_mesh.protocol.envelope import Action, Reply
@@ -22,6 +22,7 @@ _NumberAsText = BeforeValidator(lambda value: str(value) if type(value) is int e
 
 Agent = Annotated[str, Field(description="A name from mesh_list.")]
 Expires = Annotated[float | str | None, Field(description="Never start it later than this, e.g. 10m.")]
+Attach = Annotated[list[str] | str | None, Field(description="Paths of files in your working folder.")]
 TurnToken = Annotated[str | None, Field(description="Only if your prompt gives a turn token.")]
 
 
@@ -37,6 +38,11 @@ class Broadcast:
     results: list[SendResult]
     #: How many recipients of each status did not fit into `results`.
     left_out: dict[str, int] = field(default_factory=dict)
+
+
+class Asked(RootModel[asking.AskResult | asking.Answers]):
+    # The SDK would wrap a plain union in {"result": ...}, and MCP wants the schema to say "object".
+    model_config = ConfigDict(json_schema_extra={"type": "object"})
 
 
 def _broadcast_report(results: list[SendResult]) -> Broadcast:
@@ -76,24 +82,45 @@ def add(server: MCPServer, node: Node) -> None:
         from_session: Annotated[str | None, Field(description="Rare: a named chat of yours.")] = None,
         turn: TurnToken = None,
         expires: Expires = None,
+        attach: Attach = None,
     ) -> SendResult:
         """Send another agent a message; any answer comes later as a new message. To answer one, set ref
         and reply=end. Send no mere thanks. Status `queued` is retried for you: do not resend."""
-        draft = Draft(agent.strip(), message, action, reply, ref, session, from_session, seconds_of(expires))
+        draft = Draft(
+            agent.strip(),
+            message,
+            action,
+            reply,
+            ref,
+            session,
+            from_session,
+            seconds_of(expires),
+            files=paths_of(attach),
+        )
         return await sending.send(node, draft, within(turn))
 
     @tool(server)
     async def mesh_ask(
-        agent: Agent,
         message: str,
+        agent: Annotated[
+            list[str] | str | None, Field(description="A name from mesh_list, or a list of several.")
+        ] = None,
+        role: Annotated[str | None, Field(description="Ask all agents with this role.")] = None,
         timeout: Annotated[float, Field(description="Seconds to wait.")] = asking.DEFAULT_TIMEOUT,
         turn: TurnToken = None,
         expires: Expires = None,
-    ) -> asking.AskResult:
-        """Ask another agent and wait for its answer. It cannot see your conversation, so say all that it
-        needs. After a timeout do not ask again: the answer comes later as a new message."""
-        draft = Draft(agent.strip(), message, expires=seconds_of(expires))
-        return await asking.ask(node, draft, within(turn), timeout, paged=True)
+        attach: Attach = None,
+    ) -> Asked:
+        """Ask another agent, or several at once, and wait for the answer. It cannot see your conversation, so
+        say all that it needs. After a timeout do not ask again: the answer comes later as a new message."""
+        if not (agent or role):
+            raise SendRefusedError("no one was asked", cure="give `agent` or `role`")
+        names = await recipients.choose(node, agent or None, role)
+        draft = Draft(node.name, message, expires=seconds_of(expires), files=paths_of(attach))
+        answers = await asking.ask_each(node, draft, names, within(turn), timeout, paged=True)
+        if isinstance(agent, str) and "," not in agent and not role:
+            return Asked(answers.results[0])
+        return Asked(answers)
 
     @tool(server)
     async def mesh_cancel(

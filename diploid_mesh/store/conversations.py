@@ -46,6 +46,20 @@ def _lines(rows: Iterable[Row]) -> list[Line]:
     return [line for line in lines if line.status != "pruned"]
 
 
+def unanswered(tx: Tx, chat_id: str, *, look_back: int, limit: int) -> list[Message]:
+    """The chat's latest questions that our agent has seen and not answered, newest first."""
+    return messages.select(
+        tx,
+        "seq IN (SELECT seq FROM (SELECT seq, kind, status, reply, answered FROM messages "
+        "WHERE chat_id = :chat_id ORDER BY seq DESC LIMIT :look_back) AS latest "
+        "WHERE kind = 'message' AND status = 'done' AND reply = 'yes' AND answered = 0) "
+        "ORDER BY seq DESC LIMIT :limit",
+        chat_id=chat_id,
+        look_back=look_back,
+        limit=limit,
+    )
+
+
 def holds_an_end(tx: Tx, root: int) -> bool:
     row = tx.one(
         "SELECT 1 FROM messages WHERE seq = :root AND reply = 'end' "
@@ -60,11 +74,12 @@ def serving(tx: Tx, request: Message) -> list[Message]:
     return messages.select(tx, "serves = :seq AND kind != 'dsn' ORDER BY seq", seq=request.seq)
 
 
-def copy_of(tx: Tx, message: Message) -> Message | None:
-    """A later message in its thread with the same text, which has not failed."""
+def copy_of(tx: Tx, message: Message, *, failed: bool = False) -> Message | None:
+    """A later message in its thread with the same text, which has not failed, or which has."""
+    status = "status = 'failed'" if failed else "status != 'failed'"
     return messages.first(
         tx,
-        "thread = :root AND direction = 'out' AND seq > :seq AND body = :body AND status != 'failed'",
+        f"thread = :root AND direction = 'out' AND seq > :seq AND body = :body AND {status}",
         root=message.root,
         seq=message.seq,
         body=message.body,

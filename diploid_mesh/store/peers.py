@@ -26,6 +26,10 @@ class Totals(NamedTuple):
     unknown_since: float | None = None
     #: The kinds of frame that it takes, separated by spaces. None until we have reached it.
     takes: str | None = None
+    #: How it was when we last learnt of it, when that was, and how many messages waited there.
+    presence: str = "unknown"
+    presence_at: float | None = None
+    waiting: int | None = None
 
     def lacks(self, kind: str) -> bool:
         """Whether it is known not to take this kind of frame."""
@@ -83,6 +87,25 @@ def note_not_reached(tx: Tx, name: str, error: str, *, knows_us: bool) -> None:
         error=error,
         now=tx.now,
     )
+
+
+def note_presence(tx: Tx, name: str, presence: str, waiting: int | None = None) -> None:
+    tx.run(
+        "INSERT INTO peers (name, presence, presence_at, waiting) VALUES (:name, :presence, :now, :waiting) "
+        "ON CONFLICT (name) DO UPDATE SET presence = :presence, presence_at = :now, waiting = :waiting",
+        name=name,
+        presence=presence,
+        waiting=waiting,
+        now=tx.now,
+    )
+
+
+def note_takes(tx: Tx, name: str, takes: Collection[str]) -> None:
+    tx.run("UPDATE peers SET takes = :takes WHERE name = :name", name=name, takes=" ".join(takes))
+
+
+def whole_backlog(tx: Tx) -> int:
+    return int(tx.value("SELECT sum(backlog) FROM peers") or 0)
 
 
 def set_policy(tx: Tx, name: str, policy: Policy) -> None:

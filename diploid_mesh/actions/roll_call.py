@@ -1,0 +1,87 @@
+"""Asks peers how they are, for someone who is looking at the list right now.
+
+Only stale knowledge is renewed, the oldest first. The whole call has a time limit, and a peer whose turn
+has not come by then keeps what we knew of it, and goes first the next time.
+"""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from diploid_mesh.actions import probing
+from diploid_mesh.directory.identity import Identity
+from diploid_mesh.errors import MeshError, StoreError, UnreachableError
+from diploid_mesh.mail import presence, progress
+from diploid_mesh.mail.presence import Presence
+from diploid_mesh.node import Node
+from diploid_mesh.protocol.answers import Outcome
+from diploid_mesh.store import peers
+from diploid_mesh.store.database import Tx
+from diploid_mesh.store.peers import Totals
+
+FRESH_SECONDS = 5.0
+#: A peer that is silent for this long is away.
+PATIENCE = 2.0
+TIME_LIMIT = 2.5
+_AT_ONCE = 64
+
+
+class _Heard(NamedTuple):
+    presence: Presence
+    #: The kinds of frame that it takes, if its answer shows that.
+    takes: list[str] | None = None
+
+
+async def renew(node: Node) -> None:
+    identities, _ = await asyncio.to_thread(node.own.vault.survey)
+    others = [peer for peer in identities if peer.url and peer.name != node.name]
+    stale = await node.store.read(_stale, others)
+    heard: dict[str, _Heard] = {}
+
+    async def call(remaining: Iterator[Identity]) -> None:
+        for peer in remaining:
+            heard[peer.name] = await _ask(node, peer)
+
+    with suppress(TimeoutError):
+        async with asyncio.timeout(TIME_LIMIT), asyncio.TaskGroup() as callers:
+            remaining = iter(stale)
+            for _ in stale[:_AT_ONCE]:
+                callers.create_task(call(remaining))
+    if heard:
+        # A full disk is just when the operator needs the list.
+        with suppress(StoreError):
+            await node.store.write(_note, heard)
+
+
+def _stale(tx: Tx, identities: list[Identity]) -> list[Identity]:
+    stored = peers.all_totals(tx)
+    totals = {peer.name: stored.get(peer.name, Totals()) for peer in identities}
+    stale = [peer for peer in identities if _is_worth_asking(totals[peer.name], tx.now)]
+    return sorted(stale, key=lambda peer: totals[peer.name].presence_at or 0)
+
+
+def _is_worth_asking(totals: Totals, now: float) -> bool:
+    # Presence has no frame of its own. Whoever takes progress reports also tells it.
+    if totals.lacks(progress.KIND) or totals.policy == "block":
+        return False
+    is_fresh = totals.presence_at is not None and 0 <= now - totals.presence_at < FRESH_SECONDS
+    return not is_fresh or presence.is_overtaken(totals)
+
+
+async def _ask(node: Node, peer: Identity) -> _Heard:
+    try:
+        async with asyncio.timeout(PATIENCE):
+            probed = await probing.probe(node, peer, {"presence": True})
+    except (TimeoutError, UnreachableError):
+        return _Heard(Presence("away"))
+    except MeshError:
+        return _Heard(Presence())  # It refuses us, or is not who it should be. `doctor` says which.
+    return _Heard(presence.in_answer(probed.answer), Outcome("accepted", answer=probed.answer).takes)
+
+
+def _note(tx: Tx, heard: dict[str, _Heard]) -> None:
+    for name, (found, takes) in heard.items():
+        peers.note_presence(tx, name, found.word, found.waiting)
+        if takes is not None:
+            peers.note_takes(tx, name, takes)
