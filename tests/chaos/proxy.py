@@ -4,8 +4,11 @@ import asyncio
 import json
 import random
 import re
-from collections import Counter
+import time
+from collections import Counter, defaultdict
 from contextlib import closing, suppress
+
+from tests.chaos import script
 
 #: The peers' `delivery_timeout`.
 TIMEOUT = 1.0
@@ -16,7 +19,16 @@ FAULTS = {"dropped request": 0.02, "dropped response": 0.03, "5xx": 0.02, "delay
 async def read_http(reader):
     head = await reader.readuntil(b"\r\n\r\n")
     length = re.search(rb"(?i)\r\ncontent-length: *(\d+)", head)
-    return head, await reader.readexactly(int(length[1]))
+    return head, await reader.readexactly(int(length[1]) if length else 0)
+
+
+def fields_of(body):
+    """Empty for the bytes of a file."""
+    with suppress(ValueError):
+        fields = json.loads(body)
+        if isinstance(fields, dict):
+            return fields
+    return {}
 
 
 class Proxy:
@@ -25,7 +37,11 @@ class Proxy:
         self.faults = Counter()
         #: How often a receiver said each of these about each id, whether or not the sender heard it.
         self.answers = {"accepted": Counter(), "duplicate": Counter()}
-        self.arrived = set()
+        #: By id, for all but answers: when the first try that got through was passed on.
+        self.arrived = {}
+        #: By id: each word of progress that its recipient has sent, whether or not it got through.
+        self.reported = defaultdict(set)
+        self.frames = Counter()
         self._tries = Counter()
         self._servers = []
 
@@ -45,8 +61,16 @@ class Proxy:
             server.close()
 
     async def _handle(self, head, body, ports):
-        # By the text, since ids are random: under one seed, a message meets the same faults in every run.
-        text = json.loads(body)["text"].partition(" ")[2]
+        fields = fields_of(body)
+        if "text" in fields:
+            # By the text, since ids are random: under one seed, a message meets the same faults in every run.
+            text = fields["text"].partition(" ")[2]
+        else:
+            text = fields.get("kind", "file")
+            self.frames[text] += 1
+        if text == "progress":
+            for id, word in fields["reports"].items():
+                self.reported[id].add(word)
         self._tries[text] += 1
         chance = random.Random(f"{self.seed} {text} {self._tries[text]}")
         (fault,) = chance.choices([*FAULTS, None], [*FAULTS.values(), 1 - sum(FAULTS.values())])
@@ -57,8 +81,17 @@ class Proxy:
             return b"HTTP/1.1 %d Fault\r\ncontent-length: 0\r\n\r\n" % chance.choice([500, 502, 503, 504])
         if fault in ("delayed", "late"):
             await asyncio.sleep(1.5 * TIMEOUT if fault == "late" else chance.uniform(0, 0.1))
-        response = await self._forward(head + body, chance.sample(ports, len(ports)))
-        return None if fault == "dropped response" else response
+        passed_on_at = time.monotonic()
+        reply = await self._forward(head + body, chance.sample(ports, len(ports)))
+        if reply is None:
+            return None
+        if "text" in fields and reply[0].startswith(b"HTTP/1.1 202"):
+            receipt = json.loads(reply[1])
+            self.answers[receipt["status"]][receipt["delivery_id"]] += 1
+            self.reported[receipt["delivery_id"]].add(receipt.get("progress"))
+            if script.kind(text) != "reply":
+                self.arrived.setdefault(receipt["delivery_id"], passed_on_at)
+        return None if fault == "dropped response" else b"".join(reply)
 
     async def _forward(self, request, ports):
         for port in ports:
@@ -68,10 +101,5 @@ class Proxy:
                 continue
             with closing(writer):
                 writer.write(request)
-                head, body = await read_http(reader)
-            if head.startswith(b"HTTP/1.1 202"):
-                answer = json.loads(body)
-                self.answers[answer["status"]][answer["delivery_id"]] += 1
-                self.arrived.add(answer["delivery_id"])
-            return head + body
+                return await read_http(reader)
         return None

@@ -1,5 +1,8 @@
 """Four peers exchange messages through a faulty proxy while their processes get kill -9.
 
+Half of the messages are requests, which are answered, finish with no answer, carry a file, expire or are
+cancelled.
+
 The seed fixes the victims, how far the traffic has come at each kill, and the faults that each message
 meets. The scheduler still has its say, so no two runs are quite alike.
 """
@@ -23,8 +26,10 @@ from unittest.mock import patch
 from diploid_mesh import settings
 from diploid_mesh.directory import own
 from diploid_mesh.directory.vault import Vault
-from tests.chaos import checker
+from tests.chaos import checker, outcomes, script
+from tests.chaos.peer import BREAKS
 from tests.chaos.proxy import FAULTS, TIMEOUT, Proxy
+from tests.support.cli import cli
 from tests.support.postgres import Postgres
 from tests.support.processes import Fleet, free_port
 from tests.support.waiting import PATIENCE
@@ -37,6 +42,12 @@ class StuckError(Exception):
     pass
 
 
+def is_open(line):
+    if line["status"] in ("queued", "pending", "running"):
+        return True
+    return outcomes.is_request(line) and outcomes.outcome_in(line) is None
+
+
 class Slot:
     """The place of one process, and of those that follow it."""
 
@@ -46,6 +57,8 @@ class Slot:
         self.record = fleet.folder / f"{label}.jsonl"
         self.record.touch()
         self.events, self._said, self._offset = [], set(), 0
+        #: The ids of its requests that need never arrive.
+        self.doomed = set()
 
     @property
     def life(self):
@@ -66,6 +79,14 @@ class Slot:
         for line in map(json.loads, lines):
             self.events.append(line)
             self._said.add((line["process"], line["event"]))
+            if line["event"] == "taken" and script.kind(line["body"]) in script.MAY_BE_CALLED_OFF:
+                self.doomed.add(line["id"])
+
+    def log(self):
+        values = self.plan["settings"]
+        identity = ["--name", self.name, "--vault", values["vault_path"]]
+        printed = cli("log", "--json", "--limit", 0, *identity, env={"MESH_STORE_URL": values["store_url"]})
+        return [json.loads(line) for line in printed.stdout.splitlines()]
 
     def said(self, event):
         return (self.life, event) in self._said
@@ -82,6 +103,8 @@ class Run:
         self.quota = math.ceil(options.messages / self.streams)
         self.allowance = fleet.folder / "allowance"
         self.allowance.touch()
+        #: The lines of every peer's `log --json`.
+        self.log = []
 
     @property
     def events(self):
@@ -123,7 +146,8 @@ class Run:
                     "recipients": [other for other in NAMES if other != name],
                     "quota": self.quota,
                     "allowance": str(self.allowance),
-                    "broken": self.options.break_duplicates,
+                    "broken": self.options.broken,
+                    "seed": self.options.seed,
                 }
         for slot in self.slots:
             slot.start()
@@ -134,15 +158,28 @@ class Run:
         await self.until(f"{victim.life} to start", lambda: victim.said("up"))
         os.truncate(self.allowance, last)
         moment = self.streams * chance.uniform(first, last)
-        await self.until("messages to arrive", lambda: len(self.proxy.arrived) >= moment)
+        await self.until("messages to arrive", lambda: self.dealt_with() >= moment)
         victim.process.kill()
         self.kills[victim.life] = victim.name, time.monotonic()
         victim.start()
 
-    def is_over(self):
-        if not all(slot.said("finished") for slot in self.slots):
-            return False
-        return self.proxy.arrived <= {line["id"] for line in self.events if line["event"] == "end"}
+    def dealt_with(self):
+        return len(set(self.proxy.arrived).union(*(slot.doomed for slot in self.slots)))
+
+    async def let_everything_end(self):
+        await self.until("the last sends", lambda: all(slot.said("finished") for slot in self.slots))
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            await asyncio.sleep(0.5)
+            earlier, self.log = self.log, []
+            for slot in self.slots[: len(NAMES)]:
+                self.log += await asyncio.to_thread(slot.log)
+            if not any(map(is_open, self.log)):
+                return
+            if self.log != earlier and not any(line["status"] == "queued" for line in self.log):
+                deadline = time.monotonic() + PATIENCE
+            if time.monotonic() > deadline:
+                raise StuckError(f"this has not ended: {next(filter(is_open, self.log))}")
 
     async def play(self):
         chance, victims = random.Random(self.options.seed), []
@@ -153,22 +190,43 @@ class Run:
                 first, last = (self.quota * n // self.options.kills for n in (number, number + 1))
                 await self.kill_during(victims.pop(), first, last, chance)
             os.truncate(self.allowance, self.quota)
-            await self.until("the last turns", self.is_over)
+            await self.let_everything_end()
         except StuckError as error:
             return [str(error)]
         finally:
             self.proxy.close()
         return []
 
+    @property
+    def turns(self):
+        return [turn for chat in checker.chats(self.events).values() for turn in chat]
+
+    def requests(self):
+        return outcomes.gather(self.log, self.events, self.turns, self.proxy, time.time() - time.monotonic())
+
+    def check(self):
+        requests = self.requests()
+        called_off = [request.id for request in requests if request.outcome in ("cancelled", "expired")]
+        broken = checker.check(self.events, self.proxy.answers["accepted"], self.kills, called_off)
+        return broken | outcomes.check(requests, self.kills)
+
     def figures(self):
         counts = Counter(line["event"] for line in self.events)
-        turns = [turn for chat in checker.chats(self.events).values() for turn in chat]
+        turns, requests = self.turns, self.requests()
+        ends = Counter(request.outcome for request in requests)
+        results = Counter(request.result for request in requests if request.result)
         by_slot = Counter(turn.process.partition("/")[0] for turn in turns)
         return {
             "messages taken": counts["taken"],
             "sends cut off by a kill": counts["sending"] - counts["taken"],
             "kills": len(self.kills),
-            "requests": self.proxy.faults.total(),
+            "requests": len(requests),
+            **{f"  {end}": ends[end] for end in outcomes.ENDS},
+            "cancels": results.total(),
+            **{f"  said {result}": count for result, count in sorted(results.items())},
+            "files read by an agent": sum(len(turn.files) for turn in turns),
+            "progress frames": self.proxy.frames["progress"],
+            "HTTP requests": self.proxy.faults.total(),
             **{f"  {fault}": self.proxy.faults[fault] for fault in FAULTS},
             "answered as duplicates": self.proxy.answers["duplicate"].total(),
             "turns": len(turns),
@@ -184,7 +242,9 @@ def parse(arguments):
     parser.add_argument("--messages", type=int, default=10_000, help="at least this many")
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--replicas", action="store_true", help="run one peer twice, on PostgreSQL")
-    parser.add_argument("--break-duplicates", action="store_true", help="show that the checker can fail")
+    parser.add_argument(
+        "--break", dest="broken", nargs="+", default=[], choices=BREAKS, help="show that the checker can fail"
+    )
     return parser.parse_args(arguments)
 
 
@@ -201,7 +261,7 @@ def main(arguments=None):
     for slot in run.slots:
         slot.read()
     problems += [f"{p.log_path} has a traceback" for p in run.fleet.processes if "Traceback" in p.output]
-    broken = checker.check(run.events, run.proxy.answers["accepted"], run.kills)
+    broken = run.check()
     figures = {"seed": options.seed, "seconds": round(time.monotonic() - began), **run.figures()}
     for label, figure in (figures | {rule: len(found) for rule, found in broken.items()}).items():
         print(f"{label:<30}{figure:>7}")
