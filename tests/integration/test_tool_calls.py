@@ -321,5 +321,13 @@ async def test_http_refuses_a_foreign_origin_and_serves_each_request_as_its_call
 
 async def test_the_daily_tools(nodes):
     tools = await server.build(await nodes.open("ada"), Caller(), daily=True).list_tools()
-    daily = {"mesh_send", "mesh_ask", "mesh_broadcast", "mesh_inbox", "mesh_thread", "mesh_list"}
+    daily = {
+        "mesh_send",
+        "mesh_ask",
+        "mesh_cancel",
+        "mesh_broadcast",
+        "mesh_inbox",
+        "mesh_thread",
+        "mesh_list",
+    }
     assert {tool.name for tool in tools} == daily
