@@ -21,8 +21,12 @@ async def packed(node: Node, draft: Draft, caller: Caller) -> AsyncIterator[Draf
         yield draft
         return
     root, limit = node.store.database.files_path, node.settings.max_attachment_bytes
-    fence = await shelf.off_the_loop(_fence, node, caller)
-    bundle = await shelf.off_the_loop(packing.pack, root, draft.files, fence, limit)
+    working_folder = None
+    if caller.is_model:
+        working_folder = await _working_folder(node, draft, caller)
+    paths = [str(Path(working_folder or "", path)) for path in draft.files]
+    fence = await shelf.off_the_loop(_fence, node, caller, working_folder)
+    bundle = await shelf.off_the_loop(packing.pack, root, paths, fence, limit)
     try:
         yield replace(draft, bundle=bundle)
     except SendRefusedError:
@@ -31,7 +35,17 @@ async def packed(node: Node, draft: Draft, caller: Caller) -> AsyncIterator[Draf
         raise
 
 
-def _fence(node: Node, caller: Caller) -> Fence | None:
+async def _working_folder(node: Node, draft: Draft, caller: Caller) -> Path:
+    if caller.chats_path is None:
+        return Path.cwd()
+    # One tool process serves all of a harness's chats, and each works in a folder that is named after it.
+    chat_id = await node.store.read(node.outbound.chat_of, caller, draft)
+    if chat_id is None:
+        raise SendRefusedError("files can be attached only during a turn")
+    return caller.chats_path / chat_id.replace("/", "_")
+
+
+def _fence(node: Node, caller: Caller, working_folder: Path | None) -> Fence | None:
     """A person may attach anything. A turn's program may not attach our secrets, and a model is also kept
     to its working folder."""
     if not (caller.is_model or caller.turn or ancestry.is_unattended()):
@@ -47,6 +61,4 @@ def _fence(node: Node, caller: Caller) -> Fence | None:
     ]
     if settings.tls_key:
         secrets.append(settings.tls_key)
-    if not caller.is_model:
-        return Fence(None, tuple(secrets))
-    return Fence(Path.cwd(), tuple(secrets))
+    return Fence(working_folder, tuple(secrets))

@@ -42,6 +42,7 @@ GRACE_SECONDS = 3600.0
 
 _FIRST_LOOK = 0.02
 _SHORTEST_REST = 0.05
+_IN_TRANSFER = "its files are on their way"
 
 
 class _Courier(Workers[Item, Job]):
@@ -123,10 +124,9 @@ class Courier(_Courier[Message, _Try]):
         with self._store.watch(message.topic, lanes.resting_topic(message)) as watch:
             await watch.wait(_FIRST_LOOK)  # A look at once would only compete with the first attempt.
             while True:
-                uploaded = message.uploaded
                 message, is_resting = await self._store.read(_standing, message)
-                # A person waits for as long as the files move. An agent's call must end soon.
-                if message.uploaded > uploaded and not message.by_agent:
+                # A person waits for the files, however long they take. An agent's call must end soon.
+                if message.error == _IN_TRANSFER and not message.by_agent:
                     deadline = time.monotonic() + patience
                 left = deadline - time.monotonic()
                 if message.status != "queued" or (is_resting and settings.outbox_enabled) or left <= 0:
@@ -250,7 +250,7 @@ def _standing(tx: Tx, message: Message) -> tuple[Message, bool]:
         reason = "waits behind earlier messages"
         cause = peers.totals(tx, message.peer).last_error
         if message.files and lanes.is_worked_on(tx, message):
-            reason = "its files are on their way"
+            reason = _IN_TRANSFER
         elif cause:
             reason += f" ({cause})"
         message = message._replace(error=reason)

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import get_args
 
 from diploid_mesh.errors import SendRefusedError
@@ -94,3 +95,5 @@ class Caller:
     token: str | None = None
     #: The call comes from a person's window, and answers should return to this very process.
     is_window: bool = False
+    #: In a harness, where each chat has its working folder.
+    chats_path: Path | None = None

@@ -172,6 +172,13 @@ class Outbound:
             _Origin(question.chat_id, hops),
         )
 
+    def chat_of(self, tx: Tx, caller: Caller, draft: Draft) -> str | None:
+        """The chat for which the caller sends this draft."""
+        turn = self._turn(tx, caller, draft)
+        if turn:
+            return turn.chat_id
+        return caller.chat_id
+
     def _turn(self, tx: Tx, caller: Caller, draft: Draft | None) -> Turn | None:
         if caller.turn:
             turn = turns.get(tx, caller.turn) if envelope.is_value(caller.turn) else None

@@ -28,7 +28,8 @@ async def _serve(arguments: argparse.Namespace) -> None:
         values.url = arguments.harness_url.rstrip("/") + "/mesh/receive"
     async with open_peer(values) as node:
         caller = await ancestry.caller(node, arguments.chat_id, is_model=True)
-        caller = replace(caller, any_chat=caller.any_chat or in_harness)
+        if in_harness:
+            caller = replace(caller, any_chat=True, chats_path=arguments.sessions_root.absolute())
         acp_allow = None
         if values.acp:
             acp_allow = values.acp_allow

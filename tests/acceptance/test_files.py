@@ -90,9 +90,7 @@ def test_200_mb_arrive_intact_through_a_kill_of_each_side(fleet, vault, store_ur
 def test_a_program_gets_a_folder_and_answers_with_files(fleet, tmp_path):
     ada, lin = fleet.peer("ada").init(), fleet.peer("lin")
     lin.serve(
-        *shell(
-            'cd "$MESH_ATTACHMENTS"; for f in *; do [ ! -f "$f" ] || cp "$f" "$MESH_ANSWER_FILES/$f.back"; done; ls'
-        )
+        *shell('cd "$MESH_ATTACHMENTS"; ls | while read f; do cp "$f" "$MESH_ANSWER_FILES/$f.back"; done; ls')
     )
     Path("my patch").write_bytes(b"\0\xff\r\n")
     Path("-rf").touch()

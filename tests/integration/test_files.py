@@ -377,7 +377,7 @@ async def test_a_link_that_appears_after_the_check_is_not_followed(ada, lin, mon
 
     def swap_afterwards(path, **options):
         resolved = realpath(path, **options)
-        if path == "work/ada.pem":
+        if str(path).endswith("work/ada.pem"):
             shutil.rmtree("work")
             Path("work").symlink_to(ada.own.key_path.parent)
         return resolved
