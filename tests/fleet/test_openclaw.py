@@ -72,3 +72,11 @@ async def test_its_answer_to_a_probe_says_nothing_of_our_key(claw, stub, nodes):
     stub.default = (200, {"status": "ok", "note": "ignored-non-envelope"})
     ada = await nodes.open("ada")
     assert (await probing.probe(ada, ada.own.vault.get("claw"))).knows_us is None
+
+
+async def test_a_message_with_a_file_fails_and_only_a_probe_is_sent(claw, stub, nodes, tmp_path):
+    stub.default = (200, {"status": "ok", "note": "ignored-non-envelope"})
+    (tmp_path / "patch").touch()
+    result = await send(await nodes.open("ada"), "claw", "apply it", files=("patch",))
+    assert result.status == "failed" and "claw cannot take files" in result.error
+    assert [seen.json["kind"] for seen in stub.seen] == ["probe"]
