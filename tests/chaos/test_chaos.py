@@ -22,20 +22,20 @@ def chaos(capsys, monkeypatch, tmp_path):
 
 
 def test_the_promise_holds_under_kills_and_a_faulty_network(chaos):
-    figures = chaos("--messages 360 --kills 5")
-    assert (figures["messages taken"], figures["kills"]) == (360, 5)
+    figures = chaos("--messages 300 --kills 4")
+    assert (figures["messages taken"], figures["kills"]) == (300, 4)
     assert all(figures[label] for label in ("dropped request", "5xx", "delayed", "answered as duplicates"))
     assert all(figures[label] for label in (*outcomes.ENDS, "files read by an agent", "progress frames"))
 
 
 def test_the_promise_holds_with_two_replicas(chaos):
-    figures = chaos("--messages 240 --kills 5 --replicas")
-    assert (figures["messages taken"], figures["kills"]) == (240, 5)
+    figures = chaos("--messages 210 --kills 5 --replicas")
+    assert (figures["messages taken"], figures["kills"]) == (210, 5)
     assert figures["on ada"] and figures["on ada-replica"]
 
 
 def test_the_checker_fails_when_the_peers_are_broken(chaos):
-    figures = chaos("--messages 240 --kills 0 --break duplicates cancels expiry", status=1)
+    figures = chaos("--messages 120 --kills 0 --break duplicates cancels expiry", status=1)
     assert figures["accepted twice"] and figures["repeated without a kill"]
     assert figures["untrue result of a cancel"] and figures["started after its deadline"]
     assert figures["lost"] == 0

@@ -61,6 +61,7 @@ async def test_a_lead_is_told_when_its_operator_cancels_what_may_have_arrived(no
     lose_receipts(lead, monkeypatch)
     sent = await send(ada, "hang", to="lead")
     await eventually(lambda: worker.messages)
+    await eventually(lambda: stored(lead, id=sent.id, status="done"))
     assert (await cancelling.cancel(lead, (await delegated(lead)).id)).result == "stopped"
     [answer] = await eventually(lambda: stored(ada, ref=sent.id))
     assert "was cancelled" in answer.body
