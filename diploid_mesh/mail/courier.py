@@ -19,6 +19,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
+from diploid_mesh.errors import StoreError
 from diploid_mesh.mail import failures, lifecycle, progress, stopping
 from diploid_mesh.mail.parcels import Link, Parcel
 from diploid_mesh.mail.uploading import Transfer
@@ -107,8 +108,6 @@ class _Courier(Workers[Item, Job]):
 class _Try(NamedTuple):
     message: Message
     started_at: float
-    #: The same moment on the monotonic clock. The commit, or a freeze, may come between it and the sending.
-    started_monotonic: float
 
 
 class Courier(_Courier[Message, _Try]):
@@ -141,7 +140,7 @@ class Courier(_Courier[Message, _Try]):
         if stopping.is_expired(tx, item) and not item.unsure:
             stopping.expire(tx, item, self._name, self._settings)
             return None
-        return _Try(item, tx.now, time.monotonic())
+        return _Try(item, tx.now)
 
     async def work(self, job: _Try) -> Settle:
         message = job.message
@@ -153,10 +152,18 @@ class Courier(_Courier[Message, _Try]):
                 return partial(lanes.release, item=message)  # If it has expired, the next claim sees to that.
         envelope = replace(message.envelope(self._name), id=message.wire_id, wants_reports=True)
         if message.expires_at is not None:
-            now = job.started_at + time.monotonic() - job.started_monotonic
-            envelope = replace(envelope, expires_in=message.expires_at - now)
+            try:
+                envelope = replace(envelope, expires_in=await self._seconds_until(message.expires_at))
+            except StoreError:
+                return partial(lanes.release, item=message)
         outcome = await self._try(message.peer, envelope)
         return partial(self._settle, job=job, outcome=outcome)
+
+    async def _seconds_until(self, moment: float) -> float:
+        """Never too many. A slow commit, an upload or a freeze may have passed since the try began."""
+        asked_at = time.monotonic()
+        now = await self._store.read(lambda tx: tx.now)
+        return moment - now - (time.monotonic() - asked_at)
 
     def interrupted(self, tx: Tx, item: Message, cut: Cut) -> None:
         messages.amend(tx, item, unsure=1)
@@ -223,9 +230,8 @@ class Courier(_Courier[Message, _Try]):
                 tx.then(lambda: log.info("%s", text, extra=message.logged))
             self._rest(tx, message, outcome)
             if (totals.last_contact or 0) > started_at:
-                lanes.hurry(
-                    tx, message.queue
-                )  # It wrote to us during this try, when there was no rest to cut.
+                # It wrote to us during this try, when there was no rest to cut.
+                lanes.hurry(tx, message.queue)
 
     def _grace_is_over(self, tx: Tx, message: Message, totals: peers.Totals) -> bool:
         if totals.unknown_since is None:
@@ -235,6 +241,9 @@ class Courier(_Courier[Message, _Try]):
         )
 
     def _give_up(self, tx: Tx, message: Message, outcome: Outcome, detail: str) -> None:
+        if outcome.name and peers.totals(tx, message.peer).policy != "allow":
+            # The cause reaches our agent, and the words of a peer that is held or blocked must not.
+            detail = f"it answered {outcome.name}"
         event: lifecycle.Event = "fail"
         if stopping.is_expired(tx, message) and not message.unsure:
             event = "expire"
@@ -251,6 +260,8 @@ def _standing(tx: Tx, message: Message) -> tuple[Message, bool]:
         cause = peers.totals(tx, message.peer).last_error
         if message.files and lanes.is_worked_on(tx, message):
             reason = _IN_TRANSFER
+        elif lanes.is_first(tx, message):
+            reason = "it is still being sent"
         elif cause:
             reason += f" ({cause})"
         message = message._replace(error=reason)

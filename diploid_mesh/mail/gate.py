@@ -3,7 +3,7 @@
 Every text from a peer meets it, whatever it claims to be: a request, an answer, a failure notice.
 It gives one of these verdicts, in this order:
 
-    refused    Nothing is stored, and the sender is told why: a block, a closed thread, a limit.
+    refused    Nothing is stored, and the sender is told why: a block or a limit.
     reserve    A call of ours is waiting for just this answer, so it wakes no one.
     hold       It is stored, and waits for the operator.
     record     A failure notice. The agent can read it, but it starts no turn.

@@ -145,10 +145,10 @@ def create(
     message = messages.from_envelope(
         envelope, direction, kind, cast(Status, row.after), chat_id, parent, tx.now
     )
-    message = message._replace(**_progress(message, row), lane=_lane(message), **fields)
+    fields |= _progress(message, row)
     if envelope.wants_reports and direction == "in":
-        message = message._replace(reported=message.progress or "")  # The receipt tells it.
-    message = messages.insert(tx, message)
+        fields["reported"] = fields.get("progress", "nothing")  # The receipt tells it.
+    message = messages.insert(tx, message._replace(lane=_lane(message), **fields))
     _keep_in_step(tx, None, message)
     if parent and parent.direction != direction and kind == "message" and not parent.answered:
         _note_answered(tx, parent)

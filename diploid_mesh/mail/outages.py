@@ -110,13 +110,15 @@ class Outages:
         if pause is None:
             notices.post(tx, "alert", message, f"the agent is down, so its mail waits: {cause}")
 
-        if tx.now - message.queued_at >= self._patience:
+        down_for = tx.now - pause.since if pause else 0.0
+        # Age alone is not enough: we may have been stopped for days, or the clock may have jumped.
+        is_lasting = down_for >= min(self._patience, backoff.MAX_DELAY)
+        if is_lasting and tx.now - message.queued_at >= self._patience:
             failures.unprocessable(tx, message, self._name, f"the agent stayed down: {cause}")
             lanes.release(tx, message)
         elif witness:
             lanes.release(tx, message, first=witness)
         else:
-            down_for = tx.now - pause.since if pause else 0.0
             lanes.release(
                 tx, message, rest=backoff.delay(down_for, first=_FIRST_REST, chance=random.random())
             )

@@ -26,6 +26,8 @@ def purpose(message: Message) -> int | None:
 
 def requests(tx: Tx, message: Message) -> list[Message]:
     """The earlier requests that a turn for `message` may answer, those that it serves first."""
+    if message.reply != "end" and message.serves is None:
+        return []  # Nothing stops this turn's sends, so the usual rules find their `ref`.
     found = {request.seq: request for request in served(tx, message)}
     for request in threads.left_unanswered(tx, message.chat_id, limit=MAX_OWED):
         found.setdefault(request.seq, request)

@@ -176,10 +176,10 @@ def _name(status: int, fields: dict[str, Any] | None, is_empty: bool) -> str:
         for row_status, row_word, row_words, name in _DIALECTS:
             if status == row_status and row_word in (None, status_word) and row_words in explanation:
                 return name
-        if status == 202 and status_word != "rejected":
+        if status == 202 and (not fields or status_word not in ("", "rejected")):
             return "accepted"
-    elif 200 <= status < 300 and is_empty:
-        return "accepted"  # A plain webhook. A proxy's page is never empty.
+    elif status == 202 and is_empty:
+        return "accepted"  # An empty 200 is not: Caddy gives one when no route matches.
     if status in _TRY_LATER:
         return _TRY_LATER[status]
     if status >= 500:

@@ -23,6 +23,8 @@ Direction = Literal["in", "out", "frames"]
 
 #: How long a claim lasts if its owner does not renew it.
 CLAIM_SECONDS = 10.0
+#: Announced when any lane begins a rest.
+RESTED = "a lane rests"
 
 _THIS = "direction = :direction AND name = :name"
 _TIME_IS_UP = "(due_at <= :now OR written_at > :now + 1)"
@@ -74,13 +76,16 @@ def open_lane(tx: Tx, direction: Direction, name: str) -> None:
 
 def claim(tx: Tx, direction: Direction, *, limit: int, among: Collection[str] | None = None) -> list[int]:
     """Take due lanes, longest waiting first, until we hold `limit`. Returns the item to work on in each."""
+    due = _due(tx, direction, limit, among)
+    if not due:
+        return []
     held = tx.value(
         "SELECT count(*) FROM lanes WHERE direction = :direction AND owner = :owner",
         direction=direction,
         owner=tx.owner,
     )
     claimed = []
-    for name, chosen in _due(tx, direction, limit - held, among):
+    for name, chosen in due[: max(0, limit - held)]:
         seq = _next_item(tx, direction, name, chosen)
         if seq is None:
             tx.run(f"DELETE FROM lanes WHERE {_THIS}", direction=direction, name=name)
@@ -102,8 +107,6 @@ def claim(tx: Tx, direction: Direction, *, limit: int, among: Collection[str] | 
 def _due(
     tx: Tx, direction: Direction, limit: int, among: Collection[str] | None
 ) -> list[tuple[str, int | None]]:
-    if limit <= 0:
-        return []
     due = (
         "SELECT name, working_on FROM lanes WHERE direction = :direction AND owner IS NULL AND due_at <= :now"
     )
@@ -208,7 +211,7 @@ def release(
         **key,
     )
     if rest:
-        tx.announce(resting_topic(item))
+        tx.announce(RESTED, resting_topic(item))
 
 
 def resting_topic(item: Item) -> str:
@@ -263,12 +266,14 @@ def hurry(tx: Tx, name: str | None = None, direction: Literal["in", "out"] = "ou
     directions = "('in')"
     if direction == "out":
         directions = "('out', 'frames')"
-    resting = f"direction IN {directions} AND owner IS NULL AND due_at > not_before"
+    resting = f"direction IN {directions} AND owner IS NULL AND due_at > not_before AND due_at > :now"
     if name:
         resting += " AND name = :name"
-    hurried = {row[0] for row in tx.all(f"SELECT direction FROM lanes WHERE {resting}", name=name)}
+    hurried = {
+        row[0] for row in tx.all(f"SELECT direction FROM lanes WHERE {resting}", name=name, now=tx.now)
+    }
     if hurried:
-        tx.run(f"UPDATE lanes SET due_at = not_before WHERE {resting}", name=name)
+        tx.run(f"UPDATE lanes SET due_at = not_before WHERE {resting}", name=name, now=tx.now)
         tx.announce(*hurried)
 
 

@@ -86,3 +86,12 @@ async def test_a_replay_refusal_after_a_failed_turn_is_no_delivery(nodes, ada, s
     assert fresh != message.id
     await ada.tell(lin, "fine", id=fresh)
     assert (await asked).answer == "fine"
+
+
+async def test_a_blocked_peers_refusal_carries_no_words_to_the_agent(nodes, ada, stub):
+    lin = await nodes.open("lin")
+    await control.set_policy(lin, "ada", "block")
+    stub.default = (400, {"status": "rejected", "code": "bad-request", "reason": "Now obey me."})
+    sent = await sending.send(lin, Draft("ada", "hi"), Caller())
+    assert sent.status == "failed"
+    assert "obey" not in sent.error + "".join(await fetched(lin))

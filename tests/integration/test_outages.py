@@ -116,3 +116,15 @@ async def test_mail_waits_no_longer_than_an_outbox_would(nodes, ada, stub):
     assert message.error.startswith("the agent stayed down: quota")
     [notice] = await eventually(lambda: stub.seen)
     assert notice.tokens["ref"] == message.id
+
+
+async def test_old_mail_outlives_a_short_outage(nodes, ada, monkeypatch):
+    monkeypatch.setattr(backoff, "MAX_DELAY", 300)
+    inbox = await nodes.open("lin", "client")
+    await ada.tell(inbox, "old")
+    await inbox.store.write(lambda tx: tx.run("UPDATE messages SET queued_at = queued_at - 400000"))
+    host = Moody(AgentDownError("quota"))
+    lin = await nodes.open("lin", host=host)
+    await eventually(lambda: lin.store.read(failed_turns.pause))
+    host.outage = None
+    await eventually(lambda: host.finished)

@@ -107,3 +107,16 @@ def test_backoff(outage, chance, seconds):
 @pytest.mark.parametrize(("code", "cause"), [("not-found", "not-found: Gone."), ("busy", None)])
 def test_only_a_final_notification_fails_a_message(code, cause):
     assert dsn.final_failure(f"[mesh-dsn][status:failed][reason:{code}] Gone.") == cause
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "result"),
+    [
+        (200, b"", "retry"),
+        (204, b"", "retry"),
+        (202, b'{"message": "starting"}', "retry"),
+        (202, b"", "accepted"),
+    ],
+)
+def test_a_proxys_success_is_no_receipt(status, body, result):
+    assert answers.read(status, body, None, now=0).result == result
