@@ -8,8 +8,11 @@ from typing import Literal, Protocol
 from diploid_mesh.dialer import Dialer
 from diploid_mesh.directory.own import Own
 from diploid_mesh.directory.trust import Directory
+from diploid_mesh.links.cards import Cards
 from diploid_mesh.links.http.link import HttpLink
 from diploid_mesh.links.http.receiver import Receiver
+from diploid_mesh.links.relay.mailbox import Mailbox
+from diploid_mesh.links.router import Router
 from diploid_mesh.mail.courier import Courier, FrameCourier
 from diploid_mesh.mail.following import Following
 from diploid_mesh.mail.inbound import Inbound
@@ -53,7 +56,10 @@ class Node:
     courier: Courier
     frame_courier: FrameCourier
     following: Following
+    router: Router
     link: HttpLink
+    cards: Cards
+    mailbox: Mailbox
     dialer: Dialer
     memory: Memory | None = None
 

@@ -14,6 +14,7 @@ a turn that is finishing can still receive and send. Whatever runs in between ru
 
 import asyncio
 import logging
+import resource
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
@@ -22,15 +23,21 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from diploid_mesh import access, files
-from diploid_mesh.actions import membership, pairing, rotation, stuck
+from diploid_mesh.actions import membership, pairing, rotation, stuck, teams, whereabouts
 from diploid_mesh.dialer import Dialer
+from diploid_mesh.directory import machine
 from diploid_mesh.directory import own as own_identity
 from diploid_mesh.directory.own import Own
 from diploid_mesh.directory.trust import Directory
 from diploid_mesh.directory.vault import Vault
 from diploid_mesh.errors import ConfigError, MeshError, StoreNotUpError
+from diploid_mesh.links.cards import Cards
 from diploid_mesh.links.http.link import HttpLink
 from diploid_mesh.links.http.receiver import Receiver
+from diploid_mesh.links.relay.collector import Collector
+from diploid_mesh.links.relay.link import RelayLink
+from diploid_mesh.links.relay.mailbox import Mailbox
+from diploid_mesh.links.router import Router
 from diploid_mesh.mail import lifecycle, retention, taking, threads
 from diploid_mesh.mail.courier import Courier, FrameCourier
 from diploid_mesh.mail.dispatcher import Dispatcher, Host
@@ -40,6 +47,7 @@ from diploid_mesh.mail.outbound import Outbound
 from diploid_mesh.mirror import log as log_mirror
 from diploid_mesh.mirror import telegram
 from diploid_mesh.node import Node, Role, state_path
+from diploid_mesh.protocol import packets
 from diploid_mesh.settings import Settings
 from diploid_mesh.store import lanes, opening, waiters
 from diploid_mesh.store.database import Database
@@ -121,11 +129,41 @@ async def listening(node: Node) -> AsyncIterator[str]:
     """Serve the mesh routes on a port of our own. Yields our URL."""
     # Imported here, since the web framework is slow to load and most commands never listen.
     from diploid_mesh.links.http import listener, monitoring
+    from diploid_mesh.links.http.endpoint import Endpoint
 
     token = await asyncio.to_thread(access.token, node.settings, node.state_path)
     watched = monitoring.router(node.store, node.tasks, node.receiver.answers, token)
-    async with listener.listening(node.own, node.settings, node.receiver.receive, watched) as url:
-        yield url
+    endpoint = Endpoint(node.receiver.receive, node.receiver.about)
+    async with listener.listening(node.own, node.settings, endpoint, watched) as port:
+        url = await listener.register(node.own, node.settings, port)
+        follow_moves = partial(listener.register, node.own, node.settings, port)
+        async with AsyncExitStack() as stack:
+            if machine.is_wildcard(listener.host_to_bind(node.own, node.settings)):
+                await stack.enter_async_context(node.tasks.meanwhile(5, "watch on our address", follow_moves))
+            yield url
+
+
+@asynccontextmanager
+async def relaying(node: Node) -> AsyncIterator[None]:
+    """Collect from our relay, if we have one, and be a relay, if the settings say so."""
+    await whereabouts.choose_relay(node)
+    collector = Collector(node.own, node.settings, node.store, node.cards, node.link, node.receiver)
+    async with AsyncExitStack() as stack:
+        if node.settings.relay:
+            _allow_many_connections()
+            node.inbound.frames[packets.DEPOSIT] = node.mailbox.take_deposit
+            node.inbound.frames[packets.COLLECT] = node.mailbox.take_collect
+            stack.callback(node.tasks.keep("relay", node.mailbox.watch_other_processes).cancel)
+            stack.callback(node.mailbox.answer_all_polls)
+        await stack.enter_async_context(collector.running(node.tasks))
+        yield
+
+
+def _allow_many_connections() -> None:
+    """Each peer that waits at a relay holds one open, and the usual soft limit is 1,024 files."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):  # macOS has a lower limit than the one that it reports.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 @asynccontextmanager
@@ -167,8 +205,10 @@ async def _open_database(settings: Settings, folder: Path, name: str, role: Role
 def _build(settings: Settings, role: Role, own: Own, store: Store, dialer: Dialer) -> Node:
     directory = Directory(settings, own, dialer)
     inbound = Inbound(settings, store)
-    link = HttpLink(own, settings, directory, dialer)
-    frame_courier = FrameCourier(own.name, settings, store, link)
+    cards = Cards(own, store)
+    link, mailbox = HttpLink(own, settings, store, cards, dialer), Mailbox(own, store, cards)
+    router = Router(own.name, directory, link, RelayLink(own, store, cards, link, mailbox))
+    frame_courier = FrameCourier(own.name, settings, store, router)
     return Node(
         name=own.name,
         role=role,
@@ -178,13 +218,16 @@ def _build(settings: Settings, role: Role, own: Own, store: Store, dialer: Diale
         directory=directory,
         store=store,
         tasks=Supervisor(store),
-        receiver=Receiver(own, settings, directory, inbound),
+        receiver=Receiver(own, settings, directory, inbound, cards),
         inbound=inbound,
         outbound=Outbound(own.name, settings),
-        courier=Courier(own.name, settings, store, link),
+        courier=Courier(own.name, settings, store, router),
         frame_courier=frame_courier,
         following=Following(own.name, settings, store, inbound, frame_courier),
+        router=router,
         link=link,
+        cards=cards,
+        mailbox=mailbox,
         dialer=dialer,
     )
 
@@ -253,6 +296,10 @@ async def _with_plug_ins(node: Node) -> Node:
     if node.role != "client":
         pairing.plug_in(node)
         rotation.plug_in(node)
+        teams.plug_in(node)
+        whereabouts.plug_in(node)
+        await whereabouts.tell_of_changes(node)  # Notes where we were, before listening changes it.
+        node.tasks.every(1, "news of our address", partial(whereabouts.tell_of_changes, node))
         await log_mirror.plug_in(node.store, node.tasks)
         await telegram.plug_in(node)
     if node.settings.memory.enabled:
@@ -278,6 +325,7 @@ async def _serving(
         else:
             url = await stack.enter_async_context(listening(node))
             await stack.enter_async_context(discovery.discovering(node, url))
+        await stack.enter_async_context(relaying(node))
         if host:
             await stack.enter_async_context(hosting(node, host))
         yield
@@ -306,7 +354,7 @@ async def _standing_by(node: Node) -> AsyncIterator[None]:
 @asynccontextmanager
 async def _standing_in(node: Node, port_lock: FileLock) -> AsyncIterator[None]:
     with port_lock.acquire(blocking=False):
-        async with listening(node):
+        async with listening(node), relaying(node):
             try:
                 await _deliver_all_mail(node)
                 yield

@@ -8,6 +8,7 @@ from tests.support.nodes import Nodes
 from tests.support.postgres import Postgres
 from tests.support.processes import Fleet
 from tests.support.stub import Stub
+from tests.support.teams import Peers
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -90,3 +91,10 @@ def stub():
     """A loopback HTTP server with scripted answers."""
     with Stub() as server:
         yield server
+
+
+@pytest.fixture
+async def peers(tmp_path, store_url):
+    """Whole peers in this process, each with a vault of its own."""
+    async with Peers(tmp_path / "vaults", store_url) as started:
+        yield started

@@ -11,7 +11,9 @@ _SLICE = 500
 async def set_policy(node: Node, peer: str, policy: Policy) -> int:
     """Under `hold` or `block`, what the peer has waiting is held too. Returns how many are held."""
     peer = peer.lower()
-    node.own.vault.require(peer)
+    # A policy outlives the peer's removal, and must then still be possible to lift.
+    if (await node.store.read(peers.totals, peer)).policy == "allow":
+        node.own.vault.require(peer)
     await node.store.write(peers.set_policy, peer, policy)
     while policy != "allow" and await node.store.write(gate.hold_some, peer, _SLICE) > 0:
         pass

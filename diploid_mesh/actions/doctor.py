@@ -8,16 +8,19 @@ from functools import partial
 from pathlib import Path
 
 from diploid_mesh import files, settings
-from diploid_mesh.actions import guarding, overview, probing
+from diploid_mesh.actions import guarding, overview, probing, whereabouts
 from diploid_mesh.actions.overview import Check
 from diploid_mesh.directory import own
 from diploid_mesh.directory.identity import Identity
 from diploid_mesh.directory.vault import Vault
 from diploid_mesh.errors import ConfigError, MeshError, StoreError
 from diploid_mesh.node import Node
-from diploid_mesh.protocol import signing
+from diploid_mesh.protocol import packets, signing
+from diploid_mesh.protocol.frames import Frame
 from diploid_mesh.runtime import open_node
 from diploid_mesh.settings import Settings
+from diploid_mesh.store.messages import new_id
+from diploid_mesh.text import one_line
 
 _AT_ONCE = 32
 _NOTICEABLE_SKEW = 30.0
@@ -108,9 +111,34 @@ async def _peer(node: Node, peer: Identity) -> str:
             f"clock skew: its clock differs from ours by {abs(found.skew):.0f} s",
             cure="synchronise both with NTP",
         )
+    kinds = found.answer.get("kinds") or []
+    ours = node.own.identity
+    if ours and ours.via == peer.name and packets.COLLECT not in kinds:
+        raise MeshError("it is our relay, but keeps no mail", cure="start it with `serve --relay`")
+    if whereabouts.CALL_BACK in kinds and await node.is_served():
+        await _require_call_back(node, peer)
+
+    relay = node.router.relay_for(peer)
+    route = f"through the relay {relay}" if relay else "directly"
     key = "knows our key" if found.knows_us else "does not say whether it knows our key"
     clock = "does not give its time" if found.skew is None else "clocks agree"
-    return f"reachable, {key}, {clock}" + ("" if found.takes_frames else " (another implementation)")
+    privacy = "sealed" if await node.cards.key_for(peer) and not peer.is_plain else "in plain text"
+    return f"reachable, {key}, {clock}; mail goes {route}, {privacy}" + (
+        "" if found.takes_frames else " (another implementation)"
+    )
+
+
+async def _require_call_back(node: Node, peer: Identity) -> None:
+    """That we reach a peer says nothing of whether its answers reach us."""
+    outcome = await node.router.deliver(
+        peer.name, Frame(node.name, peer.name, new_id(), whereabouts.CALL_BACK, {})
+    )
+    problem = (outcome.answer or {}).get("problem")
+    if problem:
+        raise MeshError(
+            f"we reach it, but it cannot reach us ({one_line(str(problem))})",
+            cure="serve with --host or --url, an address that it can dial; or with --via, a peer that relays",
+        )
 
 
 def _harness(path: Path, document: object) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from diploid_mesh.directory.own import on_this_machine
+from diploid_mesh.directory.machine import on_this_machine
 from diploid_mesh.directory.trust import SyncReport
 from diploid_mesh.errors import ConfigError, MeshError, RegistryError
 from diploid_mesh.node import Node

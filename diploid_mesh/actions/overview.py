@@ -46,6 +46,10 @@ class Peer:
     presence_age: float | None = None
     #: How many messages then waited for its agent, from all senders.
     waiting: int | None = None
+    #: The relay from which it collects its mail.
+    via: str | None = None
+    #: Whether what we send it is sealed. A peer that we have never reached is not yet known to seal.
+    sealed: bool = False
 
 
 @dataclass(frozen=True)
@@ -114,6 +118,16 @@ async def peers(node: Node, *, ask: bool = False) -> list[Peer]:
     totals, now = await node.store.read(lambda tx: (stored_peers.all_totals(tx), tx.now))
     found = {peer.name: peer for peer in await asyncio.to_thread(in_vault, node.own.vault, totals, now)}
     found.pop(node.name, None)
+    for name in await node.store.read(keyvalue.every, "card"):
+        known = name in found and found[name].fingerprint and node.own.vault.get(name)
+        if name in found and not (known and known.is_plain):
+            found[name] = replace(found[name], sealed=True)
+    for name, total in totals.items():
+        if name not in found and total.policy != "allow":
+            problem = (
+                f"it is not in the vault; `diploid-mesh peers policy {name} allow` lifts its {total.policy}"
+            )
+            found[name] = Peer(name, policy=total.policy, held=total.held, problem=problem)
     if node.memory:
         for name, (coupling, drift) in (await node.memory.couplings()).items():
             if name in found:
@@ -149,6 +163,7 @@ def _peer(identity: Identity, totals: Totals, now: float) -> Peer:
         presence=word,
         presence_age=age,
         waiting=totals.waiting,
+        via=identity.via,
     )
 
 

@@ -26,6 +26,8 @@ class Probed:
 
 async def probe(node: Node, peer: Identity, asking_for: dict[str, Any] | None = None) -> Probed:
     """Raises MeshError, with the cure, if messages could not pass between us."""
+    if node.router.relay_for(peer) and peer.name != node.name:
+        return await _probe_by_relay(node, peer, asking_for)
     if peer.url is None:
         raise MeshError("it has no URL", cure=f"add one to {peer.path}")
     wrong_url = f"start it, or correct the url in {peer.path}"
@@ -42,6 +44,8 @@ async def probe(node: Node, peer: Identity, asking_for: dict[str, Any] | None = 
     if answer == "clock-skew":
         raise MeshError(f"clock skew: {said}", cure=_SET_CLOCKS)
     if reply.answer is not None:
+        if not await node.cards.key_for(peer):
+            await node.cards.learn(peer.name, peer.key, reply.answer.get("cards"))
         return Probed(takes_frames=True, knows_us=not reply.by_previous_key, skew=skew, answer=reply.answer)
     if "proofs" in (wire.json_object(reply.response.body) or {}):
         raise MeshError(
@@ -69,3 +73,13 @@ async def probe(node: Node, peer: Identity, asking_for: dict[str, Any] | None = 
         return Probed(takes_frames=False, knows_us=not reply.by_previous_key, skew=skew)
     # OpenClaw and diploid-mesh 0.1 turn a frame away before they look at the key.
     return Probed(takes_frames=False, knows_us=None, skew=skew)
+
+
+async def _probe_by_relay(node: Node, peer: Identity, asking_for: dict[str, Any] | None) -> Probed:
+    outcome = await node.router.probe(peer, asking_for)
+    if outcome.code == "unauthorized" and not outcome.has_arrived:
+        raise MeshError(f"it does not accept us ({outcome.detail})", cure="its operator must add our key")
+    if outcome.answer is None:
+        raise UnreachableError(outcome.detail, cure=f"start it; its mail waits at {peer.via} meanwhile")
+    skew = (wire.seconds_in(outcome.answer, "now") or time.time()) - time.time()
+    return Probed(takes_frames=True, knows_us=True, skew=skew, answer=outcome.answer)

@@ -22,7 +22,7 @@ async def choose(
     if agents is None or role is not None:
         known, _ = await asyncio.to_thread(node.own.vault.survey)
     if agents is None:
-        agents = [peer.name for peer in known if peer.url and peer.name != node.name]
+        agents = [peer.name for peer in known if peer.has_route and peer.name != node.name]
     elif isinstance(agents, str):
         agents = agents.split(",")
     names = list(dict.fromkeys(name.strip().lower() for name in agents if name.strip()))

@@ -20,7 +20,7 @@ from diploid_mesh.errors import MeshError, RejectedError, UnreachableError
 from diploid_mesh.mail.parcels import Sender
 from diploid_mesh.node import Node
 from diploid_mesh.protocol import signing
-from diploid_mesh.protocol.frames import Frame
+from diploid_mesh.protocol.frames import ROTATE, Frame
 from diploid_mesh.store import frames, keyvalue
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.frames import QueuedFrame
@@ -30,7 +30,6 @@ log = logging.getLogger(__name__)
 #: As long as the outbox keeps trying, so that a peer that is down can still be told.
 DEFAULT_OVERLAP_HOURS = 72.0
 MAX_OVERLAP_HOURS = 30 * 24.0
-_KIND = "rotate"
 _AT_ONCE = 32
 # Where the store keeps the fingerprint of a key that is being replaced.
 _UNFINISHED: tuple[Literal["rotation"], str] = ("rotation", "unfinished")
@@ -53,7 +52,7 @@ class Rotation:
 
 
 def plug_in(node: Node) -> None:
-    node.inbound.frames[_KIND] = partial(_take_new_key, node)
+    node.inbound.frames[ROTATE] = partial(_take_new_key, node)
 
 
 def _claim(name: str, old: signing.PublicKey) -> bytes:
@@ -88,7 +87,7 @@ async def rotate(
 
     def queue_for_all(tx: Tx) -> list[QueuedFrame]:
         keyvalue.drop(tx, *_UNFINISHED)
-        return [frames.queue(tx, peer.name, _KIND, news) for peer in peers]
+        return [frames.queue(tx, peer.name, ROTATE, news) for peer in peers]
 
     queued = await node.store.write(queue_for_all)
     report = Rotation(card.public_key, card.fingerprint, until, manual=list(broken))
@@ -108,7 +107,7 @@ async def rotate(
 
 
 async def _require_previous_key_unneeded(node: Node, peers: list[Identity]) -> None:
-    untold = set(await node.store.read(frames.waiting, _KIND))
+    untold = set(await node.store.read(frames.waiting, ROTATE))
     if not untold and len(node.own.keys()) > 1:
         standings = await _standings(node, peers, [])
         untold = {name for name, standing in standings.items() if standing == "previous-key"}

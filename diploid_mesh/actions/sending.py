@@ -112,7 +112,7 @@ async def require_peer(node: Node, name: str) -> None:
         others = [known for known in names if known != node.name]
         hint = f"known peers: {', '.join(others[:20])}" if others else "add one with `diploid-mesh peers add`"
         raise SendRefusedError(f"unknown peer {name}", cure=hint)
-    if peer.url is None:
+    if not peer.has_route:
         raise SendRefusedError(
             f"{peer.path}: transports.hermes_webhook.url: missing", cure="add the peer's URL"
         )

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from fastapi import APIRouter
+from fastapi import APIRouter, HTTPException
 
 from diploid_mesh import settings as configuration
 from diploid_mesh.actions import asking, broadcasting, cancelling, overview, recipients, sending
@@ -262,7 +262,12 @@ class MeshNode:
     @cached_property
     def router(self) -> APIRouter:
         """The mesh routes, for `app.include_router`. Start the node in that app's lifespan."""
-        return Endpoint(self._receive).router(wire.ROUTES)
+        return Endpoint(self._receive, self._about).router(wire.ROUTES)
+
+    def _about(self) -> dict[str, Any]:
+        if self._running is None:
+            raise HTTPException(503, "this peer is not started")
+        return self._running.receiver.about()
 
     async def _receive(self, body: bytes, headers: Mapping[str, str]) -> Answer:
         if self._running is None:

@@ -6,7 +6,7 @@ from typing import get_args
 import click
 
 from diploid_mesh import files
-from diploid_mesh.actions import control, membership, overview, roll_call
+from diploid_mesh.actions import control, membership, overview, roll_call, teams
 from diploid_mesh.cli.common import echo, echo_json, echo_table, json_option, with_node, with_settings
 from diploid_mesh.directory import own
 from diploid_mesh.directory.vault import Vault
@@ -76,14 +76,15 @@ async def list_peers(settings: Settings, as_json: bool) -> None:
         echo_json(found)
         return
     echo_table(
-        ("NAME", "ROLE", "PRESENCE", "POLICY", "URL", "FINGERPRINT", "INBOX", "HELD", "OUTBOX"),
+        ("NAME", "ROLE", "PRESENCE", "POLICY", "SEALED", "URL", "FINGERPRINT", "INBOX", "HELD", "OUTBOX"),
         (
             (
                 p.name,
                 p.role,
                 _presence(p),
                 p.policy,
-                p.url or "",
+                "yes" if p.sealed else "no",
+                f"via {p.via}" if p.via else p.url or "",
                 p.fingerprint or "",
                 str(p.backlog),
                 str(p.held),
@@ -121,6 +122,9 @@ def _presence(peer: overview.Peer) -> str:
 @click.option("--role")
 @click.option("--description")
 @click.option("--replace-key", is_flag=True, help="Accept a key that differs from the known one.")
+@click.option(
+    "--plain/--sealed", default=None, help="Send it plain text although it has sealed before, or not."
+)
 @with_settings()
 async def add(
     settings: Settings,
@@ -128,15 +132,23 @@ async def add(
     peer_url: str | None,
     key: str | None,
     replace_key: bool,
+    plain: bool | None,
     **given: str | None,
 ) -> None:
     """Add PEER to the vault, or change what is known of it."""
     vault = Vault(settings.vault_path)
     known = vault.get(peer)
     fields: dict[str, str | None] = {field: value for field, value in given.items() if value is not None}
+    if plain is not None:
+        fields["plain"] = "true" if plain else None
     try:
         if peer_url:
-            fields |= {"url": addresses.checked_url(peer_url), "public_only_url": None, "source": None}
+            fields |= {
+                "url": addresses.checked_url(peer_url),
+                "public_only_url": None,
+                "source": None,
+                "via": None,
+            }
     except ValueError as error:
         raise ConfigError(f"--url: {error}") from error
     if key:
@@ -165,12 +177,29 @@ def _parse_key(text: str) -> signing.PublicKey:
 @click.argument("peer")
 @with_settings()
 async def remove(settings: Settings, peer: str) -> None:
-    """Remove PEER from the vault, for every agent that shares it."""
+    """Remove PEER from the vault, for every agent that shares it. The network cannot bring it back."""
     if not Vault(settings.vault_path).remove(peer):
         raise ConfigError(
             f"{settings.vault_path} has no peer {peer!r}", cure="`diploid-mesh peers list` shows the names"
         )
     echo(f"removed {peer.lower()}")
+
+
+@peers.command()
+@click.argument("peer")
+@json_option
+@with_node()
+async def revoke(node: Node, peer: str, as_json: bool) -> None:
+    """Remove PEER's key for good, here and in the whole team that we lead, and stop its waiting mail."""
+    done = await teams.revoke(node, peer)
+    if as_json:
+        echo_json(done)
+        return
+    echo(f"revoked {done.name} ({done.fingerprint})")
+    if done.told:
+        echo(f"told: {', '.join(done.told)}")
+    if done.not_told_yet:
+        echo(f"not told yet: {', '.join(done.not_told_yet)}; a running peer tells them when they return")
 
 
 @peers.command("policy")

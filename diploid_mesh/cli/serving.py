@@ -73,7 +73,15 @@ def _on_signal(act: Callable[[], object]) -> None:
 @click.option("--tls-cert", metavar="FILE", help="Serve HTTPS with this certificate.")
 @click.option("--tls-key", metavar="FILE", help="The certificate's key.")
 @click.option("--discover", is_flag=True, default=None, help="Announce and find peers on the local network.")
+@click.option(
+    "--relay", is_flag=True, default=None, help="Keep mail for trusted peers that cannot be dialled."
+)
+@click.option(
+    "--via", metavar="PEER", help="From now on, collect our mail from this relay; `none` ends that."
+)
 @with_settings(
+    "relay",
+    "via",
     "host",
     "port",
     "url",

@@ -6,11 +6,10 @@ from pathlib import Path
 import click
 
 from diploid_mesh.actions import doctor as examining
-from diploid_mesh.actions import membership, pairing, rotation
+from diploid_mesh.actions import pairing, rotation, teams
 from diploid_mesh.cli.common import echo, echo_json, json_option, with_node, with_settings
 from diploid_mesh.node import Node
 from diploid_mesh.protocol import addresses, invites, signing
-from diploid_mesh.runtime import open_node
 from diploid_mesh.settings import Settings
 
 
@@ -22,10 +21,17 @@ from diploid_mesh.settings import Settings
     show_default=True,
     help="How long the code is valid.",
 )
+@click.option("--team", is_flag=True, help="Those who join come to know each other, and the earlier members.")
+@click.option(
+    "--uses",
+    type=click.IntRange(1, teams.MAX_MEMBERS),
+    help=f"How many peers can join with it.  [default: 1; for a team, {pairing.DEFAULT_TEAM_USES}]",
+)
 @with_node()
-async def invite(node: Node, minutes: float) -> None:
-    """Print a code with which one other peer can join this one."""
-    made = await pairing.invite(node, minutes)
+async def invite(node: Node, minutes: float, team: bool, uses: int | None) -> None:
+    """Print a code with which other peers can join this one."""
+    uses = uses or (pairing.DEFAULT_TEAM_USES if team else 1)
+    made = await pairing.invite(node, minutes, uses=uses, team=team)
     echo(made.code())
     echo(f"On the other side, within {minutes:g} minutes: diploid-mesh join CODE --name NAME", err=True)
     if addresses.is_loopback(addresses.host_of(made.url)):
@@ -42,13 +48,22 @@ async def invite(node: Node, minutes: float) -> None:
 @with_settings("host", "port", "url")
 async def join(settings: Settings, code: str) -> None:
     """Pair with the peer that printed CODE. Creates our identity if there is none."""
-    from diploid_mesh.links.http.listener import reserve_url
+    from diploid_mesh import joining
 
     inviter = invites.parse(code)
-    async with open_node(settings, create=True) as node:
-        await membership.register(node, url=reserve_url(node.own, settings))
-        await pairing.join(node, inviter)
+    joined = await joining.join(settings, inviter)
     echo(f"paired with {inviter.name} ({signing.fingerprint(inviter.key)}) at {inviter.url}")
+    if joined.members:
+        echo(f"the team also has {', '.join(joined.members)}")
+    if joined.via:
+        echo(f"{inviter.name} cannot dial us, so we collect our mail from it")
+    elif joined.unreachable:
+        echo(
+            f"Warning: {inviter.name} could not dial us back ({joined.unreachable}), so its answers may not "
+            f"arrive. Serve with a --url that it can reach, or have it serve with --relay and serve with "
+            f"--via {inviter.name}.",
+            err=True,
+        )
 
 
 @click.command("rotate-key")

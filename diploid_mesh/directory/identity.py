@@ -39,6 +39,17 @@ class Identity:
     public_only_url: str | None
     #: The key before the last rotation, and the time until which it is still good.
     previous: tuple[signing.PublicKey, float] | None = None
+    #: The relay from which it collects its mail.
+    via: str | None = None
+    #: The operator has said to send it plain text.
+    is_plain: bool = False
+    #: In our own identity: the host that we listen on, and the URL if we chose it ourselves.
+    listen_host: str | None = None
+    chosen_url: str | None = None
+
+    @property
+    def has_route(self) -> bool:
+        return bool(self.url or self.via)
 
     @cached_property
     def key(self) -> signing.PublicKey:
@@ -85,10 +96,12 @@ def read(name: str, path: Path) -> Identity:
             raise ConfigError(f"{path}: {'.'.join((*place, field))}: must be text", cure="put it in quotes")
         return None if value is None else str(value).strip() or None
 
-    try:
-        allow_loopback = _BOOLEAN.validate_python(text("allow_loopback") or False)
-    except ValidationError as error:
-        raise ConfigError(f"{path}: allow_loopback: must be true or false") from error
+    def flag(field: str) -> bool:
+        try:
+            return _BOOLEAN.validate_python(text(field) or False)
+        except ValidationError as error:
+            raise ConfigError(f"{path}: {field}: must be true or false") from error
+
     try:
         url = addresses.checked_url(written) if (written := text("url")) else None
     except ValueError as error:
@@ -108,10 +121,14 @@ def read(name: str, path: Path) -> Identity:
         role=text("role") or "agent",
         description=text("description") or "",
         platform=text("platform"),
-        allow_loopback=allow_loopback,
+        allow_loopback=flag("allow_loopback"),
+        is_plain=flag("plain"),
         source=text("source"),
         public_only_url=text("public_only_url"),
         previous=previous,
+        via=(text("via") or "").lower() or None,
+        listen_host=text("listen_host"),
+        chosen_url=text("chosen_url"),
     )
 
 
@@ -137,7 +154,7 @@ def edited(path: Path | None, changes: Mapping[str, str | None]) -> bytes:
         key = _spelling(mapping, field)
         if value is None:
             mapping.pop(key, None)
-        elif field == "allow_loopback":
+        elif field in ("allow_loopback", "plain"):
             mapping[key] = _BOOLEAN.validate_python(value)
         elif value.startswith("-----BEGIN PUBLIC KEY") and field.endswith("public_key"):
             mapping[key] = LiteralScalarString(value)

@@ -4,8 +4,6 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import ifaddr
-
 from diploid_mesh import files
 from diploid_mesh.directory import identity, keys
 from diploid_mesh.directory.identity import Identity
@@ -32,14 +30,18 @@ class Own:
             self._stamp = stamp
         return self._key
 
-    def keys(self) -> list[signing.PrivateKey]:
-        """The present key, then the one before it while that is still good."""
-        key = self.key
-        if self._previous and (known := self.identity):
-            # The vault can lag behind the key file for a moment.
-            if self._previous.public_key() in (known.key, *known.previous_keys(time.time())):
-                return [key, self._previous]
-            self._previous = None
+    def keys(self, *, past_overlap: bool = False) -> list[signing.PrivateKey]:
+        """The present key, then the one before it while that is still good.
+
+        `past_overlap` is for peers that have been away, and still need that one to hear of its successor.
+        """
+        key, known = self.key, self._previous and self.identity
+        if self._previous is None or not known:
+            return [key]
+        # The vault can lag behind the key file for a moment.
+        good = (known.key, *known.previous_keys(0 if past_overlap else time.time()))
+        if self._previous.public_key() in good:
+            return [key, self._previous]
         return [key]
 
     def _load_previous(self) -> signing.PrivateKey | None:
@@ -142,15 +144,3 @@ def _has_key(known: Identity, key: signing.PublicKey) -> bool:
         return known.key == key
     except ConfigError:
         return False
-
-
-def machine_addresses() -> list[str]:
-    """This machine's IPv4 addresses that another machine might reach."""
-    found = [ip.ip for adapter in ifaddr.get_adapters() for ip in adapter.ips if isinstance(ip.ip, str)]
-    return [
-        ip for ip in found if not addresses.is_loopback(ip) and addresses.scope(ip) < addresses.Scope.NEVER
-    ]
-
-
-def on_this_machine(found: list[str]) -> bool:
-    return all(addresses.is_loopback(address) or address in machine_addresses() for address in found)

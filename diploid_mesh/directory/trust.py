@@ -68,6 +68,11 @@ class Directory:
         found = await asyncio.shield(self._lookups[name][1])
         if isinstance(found, RegistryError):
             raise RegistryError(found)
+        if found and not self.vault.has(name):
+            try:
+                await asyncio.to_thread(self.vault.removed.require_welcome, name, found.key, "network")
+            except ConfigError:
+                return None
         return found
 
     async def _fetch(self, name: str) -> Record | RegistryError | None:

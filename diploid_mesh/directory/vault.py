@@ -11,6 +11,7 @@ from filelock import FileLock
 from diploid_mesh import files
 from diploid_mesh.directory import identity
 from diploid_mesh.directory.identity import Identity
+from diploid_mesh.directory.removed import Removed, Voucher
 from diploid_mesh.errors import ConfigError, MeshError
 from diploid_mesh.protocol import addresses, envelope, signing
 
@@ -21,6 +22,7 @@ class Vault:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.closed_threads_path = root / "mesh" / "closed-threads.json"
+        self.removed = Removed(root / "mesh" / "removed")
         # The second is where an older README told users to put identities.
         self._folders = (root / "mesh" / "agents", root / "agents")
         self._listings: dict[Path, tuple[files.Stamp | None, dict[str, str]]] = {}
@@ -76,16 +78,22 @@ class Vault:
         with self._locked():
             return self._write(name, key, replace_key, fields)
 
-    def learn(self, name: str, key: signing.PublicKey, **fields: str | None) -> Identity:
-        """Create or update an identity on the word of an invitation, discovery or the registry."""
+    def learn(
+        self, name: str, key: signing.PublicKey, vouched_by: Voucher = "network", /, **fields: str | None
+    ) -> Identity:
+        """Create or update an identity on the word of someone other than the operator."""
         with self._locked():
-            self.require_claimable(name, key)
+            self.require_claimable(name, key, vouched_by=vouched_by)
             return self._write(name, key, False, fields)
 
-    def require_claimable(self, name: str, key: signing.PublicKey) -> None:
+    def require_claimable(
+        self, name: str, key: signing.PublicKey, *, vouched_by: Voucher = "network"
+    ) -> None:
         """The network may give us a new name, or news of a name whose key it holds. An entry with no key
         is the operator's to finish: its name may already have a chat and a policy."""
         known = self.get(name)
+        if known is None:
+            self.removed.require_welcome(name.lower(), key, vouched_by)
         if known and not known.key_text:
             raise ConfigError(
                 f"{known.path}: {name} is in the vault with no key, and only the operator may give it one",
@@ -125,6 +133,8 @@ class Vault:
                 path = known.path
         files.write_atomic(path.resolve(), identity.edited(source, changes), mode=mode)
         self._listings.clear()
+        if known is None:
+            self.removed.lift(name, key)
         return identity.read(name, path)
 
     def _require_same_key(self, name: str, key: signing.PublicKey) -> None:
@@ -137,9 +147,22 @@ class Vault:
             )
 
     def remove(self, name: str) -> bool:
-        """Delete the identity from both layouts. Other files in its folder stay."""
+        """Delete the identity from both layouts, and note that it must not come back by itself."""
+        key = None
+        with suppress(ConfigError):
+            known = self.get(name)
+            key = known.key if known else None
+        return self._remove(name.lower(), key, is_revoked=False)
+
+    def revoke(self, name: str, key: signing.PublicKey) -> None:
+        self._remove(name, key, is_revoked=True)
+
+    def _remove(self, name: str, key: signing.PublicKey | None, *, is_revoked: bool) -> bool:
+        """Other files in its folder stay."""
         with self._locked():
-            paths = list(self._paths(name.lower()))
+            paths = list(self._paths(name))
+            if paths or is_revoked:
+                self.removed.note(name, key, is_revoked=is_revoked)
             for path in paths:
                 path.unlink()
                 with suppress(OSError):
@@ -170,7 +193,9 @@ class Vault:
                 yield
         except OSError as error:
             raise ConfigError(
-                f"{self.root}: cannot change the vault: {error}", cure="check vault_path"
+                f"{self.root}: cannot change the vault: {error}",
+                cure="check vault_path",
+                code="vault-unwritable",
             ) from error
 
     def _paths(self, name: str) -> Iterator[Path]:

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from urllib.parse import urlsplit
 
-from diploid_mesh.directory.own import machine_addresses
+from diploid_mesh.directory.machine import machine_addresses
 from diploid_mesh.discovery import cards
 from diploid_mesh.discovery.greeter import Greeter
 from diploid_mesh.errors import ConfigError

@@ -26,7 +26,7 @@ from diploid_mesh.mail.uploading import Transfer
 from diploid_mesh.mail.workers import Cut, Item, Job, Settle, Workers
 from diploid_mesh.protocol import backoff
 from diploid_mesh.protocol.answers import Outcome
-from diploid_mesh.protocol.frames import Frame
+from diploid_mesh.protocol.frames import LASTING_KINDS, Frame
 from diploid_mesh.settings import Settings
 from diploid_mesh.store import frames, lanes, messages, notices, peers
 from diploid_mesh.store.database import Tx
@@ -102,6 +102,7 @@ class _Courier(Workers[Item, Job]):
     def _rest(self, tx: Tx, item: Message | QueuedFrame, outcome: Outcome) -> None:
         first = max(self._settings.delivery_backoff, _SHORTEST_REST)
         rest = backoff.delay(lanes.failing_for(tx, item), first=first, chance=random.random())
+        rest = min(rest, outcome.longest_rest or rest)
         lanes.release(tx, item, rest=rest, at_least=outcome.retry_after)
 
 
@@ -220,6 +221,8 @@ class Courier(_Courier[Message, _Try]):
             updated_at=tx.now,
         )
         totals = peers.totals(tx, message.peer)
+        if outcome.is_remembered:
+            message = messages.amend(tx, message, bounced_at=tx.now)
         if outcome.result == "failed":
             self._give_up(tx, message, outcome, outcome.detail)
         elif self._is_out_of_tries(tx, message) or self._grace_is_over(tx, message, totals):
@@ -298,15 +301,18 @@ class FrameCourier(_Courier[QueuedFrame, QueuedFrame]):
         return item
 
     async def work(self, job: QueuedFrame) -> Settle:
-        outcome = await self._try(
-            job.peer, Frame(self._name, job.peer, messages.new_id(), job.kind, job.data)
-        )
+        outcome = await self._try(job.peer, Frame(self._name, job.peer, job.id, job.kind, job.data))
         return partial(self._settle, frame=job, outcome=outcome)
 
     def _settle(self, tx: Tx, frame: QueuedFrame, outcome: Outcome) -> None:
-        if outcome.result == "retry":
+        is_lasting = frame.kind in LASTING_KINDS
+        # A fellow member may not have been introduced to us yet.
+        is_in_grace = (
+            is_lasting and outcome.name == "unknown-sender" and lanes.failing_for(tx, frame) < GRACE_SECONDS
+        )
+        if outcome.result == "retry" or is_in_grace:
             frame = frames.count_failure(tx, frame)
-            if not self._is_out_of_tries(tx, frame):
+            if is_lasting or not self._is_out_of_tries(tx, frame):
                 self._rest(tx, frame, outcome)
                 return
         if frame.kind in self.on_answer:

@@ -7,7 +7,7 @@ least a week, so that a sender that is still retrying cannot have it run twice. 
 import time
 
 from diploid_mesh.mail import lifecycle, shelf
-from diploid_mesh.store import failed_turns, messages, notices, rates, turns, uploads
+from diploid_mesh.store import failed_turns, messages, notices, rates, relayed, turns, uploads
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.store import Store
 
@@ -43,6 +43,7 @@ def _forget_bookkeeping(tx: Tx, now: float) -> None:
     notices.forget_before(tx, now - _NOTICE_MEMORY)
     failed_turns.forget_before(tx, now - ID_MEMORY)
     turns.forget_before(tx, now - ID_MEMORY)
+    relayed.forget_before(tx, now - ID_MEMORY)
 
 
 def _prune_slice(tx: Tx, after: int, cutoff: float, id_cutoff: float) -> int | None:

@@ -81,6 +81,12 @@ def is_private(host: str) -> bool:
         return is_loopback(host)
 
 
+def can_be_named_by(url: str, source_url: str) -> bool:
+    """A loopback URL means something only from a peer on this machine. From any other, it would aim us at
+    our own services."""
+    return not is_loopback(host_of(url)) or is_loopback(host_of(source_url))
+
+
 def host_of(url: str) -> str:
     return urlsplit(url).hostname or ""
 

@@ -40,6 +40,10 @@ class Outcome:
     name: str | None = None
     #: The try has failed, but perhaps only after the recipient had taken the parcel.
     may_have_arrived: bool = False
+    #: The recipient remembers this refusal by the message's id, so a new try needs a new id.
+    is_remembered: bool = False
+    #: The next try should come within this many seconds, however long the wait has been.
+    longest_rest: float | None = None
     #: The fields of a receipt, or of the signed answer to a frame.
     answer: dict[str, Any] | None = None
 
@@ -76,6 +80,8 @@ _MEANINGS: dict[str, tuple[Result, dsn.Code]] = {
     "wrong-key": ("unknown-sender", "unauthorized"),
     # Nothing is wrong with the request.
     "clock-skew": ("retry", "bad-request"),
+    "cannot-open": ("retry", "bad-request"),
+    "no-mailbox": ("retry", "not-found"),
     "cannot-tell": ("retry", "busy"),
     "busy": ("retry", "busy"),
     "too-slow": ("retry", "busy"),
@@ -118,6 +124,7 @@ _DIALECTS = (
     # OpenClaw again. It explains in "message", and diploid-mesh 0.1 has been ruled out.
     (500, "error", "", "turn-failed"),
     # diploid-mesh 0.2.0
+    (400, "rejected", "frames of the kind sealed", "cannot-open"),
     (400, "rejected", "the skew may be", "clock-skew"),
     (401, "rejected", "is unusable", "cannot-tell"),
     (401, "rejected", "the registry could not be asked", "cannot-tell"),

@@ -9,6 +9,10 @@ from diploid_mesh.errors import RejectedError
 from diploid_mesh.protocol import addresses, envelope, signing
 from diploid_mesh.text import encodable
 
+ROTATE, ADDRESS, INTRODUCE, REVOKE = "rotate", "address", "introduce", "revoke"
+#: News that stays true, and so waits for a peer however long that is away.
+LASTING_KINDS = (ROTATE, ADDRESS, INTRODUCE, REVOKE)
+
 _HEADER = ("from", "to", "id", "kind")
 
 

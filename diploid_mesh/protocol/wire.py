@@ -13,6 +13,9 @@ from diploid_mesh.protocol.frames import Frame
 from diploid_mesh.text import encodable
 
 MAX_REQUEST_BYTES = 1024 * 1024
+#: A sealed parcel travels in base64. Its request has this header, so that a plain one is still cut off early.
+MAX_SEALED_BYTES = 1536 * 1024
+SEALED_HEADER = "x-mesh-sealed"
 MAX_HOPS = 10**9
 _MAX_SECONDS = 10**12
 ROUTES = ("/mesh/receive", "/plugins/openclaw-mesh/webhook")
@@ -74,6 +77,10 @@ def json_object(data: bytes | str) -> dict[str, Any] | None:
     return None
 
 
+def too_large() -> RejectedError:
+    return RejectedError(413, "the request is over 1 MiB", cure="send a shorter message, or a link")
+
+
 def parse(body: bytes, headers: Mapping[str, str], *, now: float, window: float) -> Request:
     payload = json_object(body)
     if payload is None:
@@ -82,9 +89,24 @@ def parse(body: bytes, headers: Mapping[str, str], *, now: float, window: float)
     if not isinstance(signer, str) or not envelope.is_value(signer):
         raise RejectedError(400, f'"from" must be the name of the sender: {envelope.VALUE_RULE}')
     content = _content(payload)
+    if len(body) > MAX_REQUEST_BYTES and not (
+        isinstance(content, Frame) and content.kind in ("sealed", "deposit")
+    ):
+        raise too_large()
     timestamp = headers.get("x-mesh-timestamp", "")
     _check_timestamp(timestamp, now, window)
     return Request(signer.lower(), content, body, timestamp, headers.get("x-mesh-signature", ""))
+
+
+def enclosed(body: bytes, sender: str, recipient: str) -> Envelope | Frame:
+    """The parcel inside a seal that has passed between these two."""
+    payload = json_object(body)
+    if payload is None or len(body) > MAX_REQUEST_BYTES:
+        raise RejectedError(400, "a seal must hold a JSON object of at most 1 MiB")
+    parcel = _content(payload)
+    if (parcel.sender, parcel.recipient) != (sender, recipient):
+        raise RejectedError(401, f"the sealed parcel is not from {sender} to {recipient}")
+    return parcel
 
 
 def _content(payload: dict[str, Any]) -> Envelope | Frame:

@@ -136,6 +136,8 @@ class Settings(Section):
     url: Url | None = None
     route: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] = "receive"
     discover: bool = False
+    relay: bool = False
+    via: Name | None = None
     mesh_secret: Annotated[str, AfterValidator(_secret)] | None = Field(default=None, repr=False)
     tls_cert: FilePath | None = None
     tls_key: FilePath | None = None

@@ -25,6 +25,11 @@ class QueuedFrame(NamedTuple):
         return "frames"
 
     @property
+    def id(self) -> str:
+        """The same at every try, so that a repeat is known. `seq` alone would recur after a restore."""
+        return f"frame-{self.seq}-{self.queued_at:.3f}"
+
+    @property
     def label(self) -> str:
         return f"a {self.kind} frame"
 

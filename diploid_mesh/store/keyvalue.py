@@ -18,6 +18,9 @@ Topic = Literal[
     "invite",
     "candidate",
     "rotation",
+    "card",
+    "member",
+    "leader",
 ]
 
 

@@ -210,6 +210,17 @@ def with_id(tx: Tx, peer: str, id: str) -> dict[Direction, Message]:
     return {message.direction: message for message in found}
 
 
+def in_outbox(tx: Tx, peer: str, *, limit: int) -> list[tuple[int, str]]:
+    """The position and the id on the wire of what is queued for a peer, oldest first."""
+    rows = tx.all(
+        "SELECT seq, coalesce(sent_as, id) FROM messages WHERE direction = 'out' AND lane = :peer "
+        "ORDER BY seq LIMIT :limit",
+        peer=peer,
+        limit=limit,
+    )
+    return [(seq, id) for seq, id in rows]
+
+
 def with_status(tx: Tx, status: Status, *, peer: str | None, limit: int) -> list[Message]:
     """Oldest first; of any peer if none is given."""
     condition = "status = :status"

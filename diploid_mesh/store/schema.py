@@ -263,7 +263,34 @@ CREATE TABLE uploads (
 );
 """
 
-MIGRATIONS = [_INITIAL, _SHARED_MEMORY, _AGENTS, _LIFECYCLE, _FOLLOWING, _FILES]
+_RELAY = """
+-- What we keep as a relay. `sealed` is emptied once the recipient's verdict is final.
+CREATE TABLE packets (
+    seq {serial},
+    sender TEXT NOT NULL,
+    recipient TEXT NOT NULL,
+    id TEXT NOT NULL,
+    size INTEGER NOT NULL,
+    final INTEGER NOT NULL,
+    kept_at DOUBLE PRECISION NOT NULL,
+    verdict TEXT,
+    sealed TEXT NOT NULL,
+    UNIQUE (recipient, sender, id)
+);
+CREATE INDEX packets_waiting ON packets (recipient, seq) WHERE final = 0;
+CREATE INDEX packets_by_sender ON packets (sender, final, recipient, size);
+
+-- Our own final verdicts on packets that left no message behind: frames, and what we refused.
+CREATE TABLE verdicts (
+    sender TEXT NOT NULL,
+    id TEXT NOT NULL,
+    said TEXT NOT NULL,
+    given_at DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (sender, id)
+);
+"""
+
+MIGRATIONS = [_INITIAL, _SHARED_MEMORY, _AGENTS, _LIFECYCLE, _FOLLOWING, _FILES, _RELAY]
 
 # A row may be inserted in any status that the table knows, since a backup copies rows in mid-life.
 _KNOWN = "SELECT 1 FROM transitions WHERE direction = NEW.direction AND becomes = NEW.status"

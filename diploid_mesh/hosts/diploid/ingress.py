@@ -10,7 +10,7 @@ from diploid_mesh.links.http.endpoint import Endpoint
 
 class Ingress(IngressHandler):
     def __init__(self, runtime: AgentRuntime) -> None:
-        self._endpoint = Endpoint(Bridge(runtime).receive)
+        self._endpoint = Endpoint(Bridge(runtime).receive, about=dict)
 
     async def handle(self, request: Request) -> Response:
         return await self._endpoint.handle(request)

@@ -6,9 +6,12 @@ and then the request that has been arriving the longest, so slow clients cannot 
 
 import asyncio
 import time
+from functools import partial
 from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from diploid_mesh.links import parking
 
 MAX_HEAD_BYTES = 64 * 1024
 #: With chunk framing and trailers, which no limit on the body sees.
@@ -85,6 +88,7 @@ class BoundedProtocol(HttpToolsProtocol):
             self.pool.drop(self)
 
     def on_headers_complete(self) -> None:
+        self.scope[parking.SCOPE_KEY] = partial(self.pool.release, self)  # type: ignore[literal-required]
         super().on_headers_complete()
         self.head_since = None
 

@@ -2,15 +2,16 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 
 from diploid_mesh.errors import RejectedError
+from diploid_mesh.links import parking
 from diploid_mesh.links.http.receiver import Answer, refusal
-from diploid_mesh.protocol import pace
-from diploid_mesh.protocol.wire import MAX_REQUEST_BYTES
+from diploid_mesh.protocol import pace, wire
 
 Receive = Callable[[bytes, Mapping[str, str]], Awaitable[Answer]]
 
@@ -19,19 +20,24 @@ BODY_SECONDS = 30.0
 
 
 class Endpoint:
-    def __init__(self, receive: Receive) -> None:
-        self._receive = receive
+    def __init__(self, receive: Receive, about: Callable[[], dict[str, Any]]) -> None:
+        """`about` gives what anyone may know of us, such as the key to seal to."""
+        self._receive, self._about = receive, about
 
     def router(self, paths: Iterable[str]) -> APIRouter:
         router = APIRouter()
         for path in paths:
-            router.add_route(path, self.handle, methods=["POST"])
+            router.add_route(path, self.handle, methods=["POST", "OPTIONS"])
         return router
 
     async def handle(self, request: Request) -> Response:
+        if request.method == "OPTIONS":
+            return JSONResponse(self._about())
+        parking.current.set(request.scope.get(parking.SCOPE_KEY))
         headers = dict(request.headers.items())
+        limit = wire.MAX_SEALED_BYTES if wire.SEALED_HEADER in headers else wire.MAX_REQUEST_BYTES
         try:
-            body = await self._read(request, headers.get("content-length", ""))
+            body = await self._read(request, headers.get("content-length", ""), limit)
         except RejectedError as error:
             # Closing is what stops the rest of the body from being read.
             answer = refusal(error)
@@ -40,24 +46,20 @@ class Endpoint:
             answer = await self._receive(body, headers)
         return JSONResponse(answer.fields, answer.status, answer.headers)
 
-    async def _read(self, request: Request, declared: str) -> bytes:
-        if declared.isdecimal() and float(declared) > MAX_REQUEST_BYTES:
-            raise _too_large()
+    async def _read(self, request: Request, declared: str, limit: int) -> bytes:
+        if declared.isdecimal() and float(declared) > limit:
+            raise wire.too_large()
         clock = asyncio.get_running_loop().time
         began, body = clock(), bytearray()
         try:
             async with asyncio.timeout(BODY_SECONDS) as deadline:
                 async for chunk in request.stream():
                     body += chunk
-                    if len(body) > MAX_REQUEST_BYTES:
-                        raise _too_large()
+                    if len(body) > limit:
+                        raise wire.too_large()
                     deadline.reschedule(pace.deadline(began, clock(), len(body), patience=BODY_SECONDS))
         except (TimeoutError, ClientDisconnect) as error:
             raise RejectedError(
                 408, f"the body stalled after {len(body)} bytes", cure="send it again"
             ) from error
         return bytes(body)
-
-
-def _too_large() -> RejectedError:
-    return RejectedError(413, "the request is over 1 MiB", cure="send a shorter message, or a link")

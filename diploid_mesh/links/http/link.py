@@ -1,24 +1,42 @@
-"""The direct link's way out: one signed request to a peer, now."""
+"""The direct link's way out: one signed request to a peer, now, sealed if that peer can open a seal.
+
+We learn whether it can before we first write to it, by an OPTIONS request, which other implementations turn
+away without a trace. From then on its card is in the store, and nothing that the network says makes us send
+it plain text again.
+"""
 
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from diploid_mesh.dialer import NOT_CONNECTED, Dialer, Response
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PublicKey
+
+from diploid_mesh.dialer import MAX_REPLY_BYTES, NOT_CONNECTED, Dialer, Response
 from diploid_mesh.directory.identity import Identity
 from diploid_mesh.directory.own import Own
-from diploid_mesh.directory.trust import Directory
-from diploid_mesh.errors import AddressBlockedError, ConfigError, UnreachableError
-from diploid_mesh.mail import progress, stopping
-from diploid_mesh.mail.parcels import NOT_TAKEN, Parcel
-from diploid_mesh.protocol import addresses, answers, attachments, dsn, frames, signing, wire
+from diploid_mesh.errors import UnreachableError
+from diploid_mesh.links.cards import Cards
+from diploid_mesh.mail.parcels import Parcel
+from diploid_mesh.protocol import addresses, answers, dsn, frames, sealing, signing, wire
 from diploid_mesh.protocol.addresses import Scope
 from diploid_mesh.protocol.answers import Outcome
-from diploid_mesh.protocol.envelope import Envelope
 from diploid_mesh.protocol.frames import Frame
 from diploid_mesh.settings import Settings
+from diploid_mesh.store import peers
 from diploid_mesh.store.messages import new_id
+from diploid_mesh.store.store import Store
+
+# How long we believe that a peer cannot seal, before we ask again.
+_PLAIN_SECONDS = 300.0
+# What a proxy answers while the peer behind it is down.
+_GATEWAY_STATUSES = (502, 503, 504)
+
+
+def body_of(parcel: Parcel) -> bytes:
+    if isinstance(parcel, Frame):
+        return parcel.body()
+    return wire.message_body(parcel)
 
 
 @dataclass(frozen=True)
@@ -46,95 +64,143 @@ class FrameReply(Reply):
 
 
 class HttpLink:
-    """`deliver` is the seam. `post` and `exchange` serve pairing, probes and discovery, which need to see
-    the HTTP answer, and they raise UnreachableError and AddressBlockedError."""
+    """Every call raises UnreachableError and AddressBlockedError."""
 
-    def __init__(self, own: Own, settings: Settings, directory: Directory, dialer: Dialer) -> None:
-        self._own, self._settings, self._directory, self._dialer = own, settings, directory, dialer
+    def __init__(self, own: Own, settings: Settings, store: Store, cards: Cards, dialer: Dialer) -> None:
+        self._own, self._settings, self._store, self._cards, self._dialer = (
+            own,
+            settings,
+            store,
+            cards,
+            dialer,
+        )
+        #: By peer, on the monotonic clock: until when we send it plain text without asking.
+        self._plain_until: dict[str, float] = {}
 
-    async def deliver(self, peer: str, parcel: Parcel) -> Outcome:
-        # People edit the vault by hand, so only a peer that is gone altogether fails its mail.
-        vault = self._directory.vault
-        try:
-            identity = vault.get(peer)
-        except ConfigError as error:
-            return Outcome("retry", "not-found", str(error))
-        if identity is None or identity.url is None:
-            cause = f"the vault has no URL for {peer}"
-            if vault.has_folder(peer):
-                return Outcome("retry", "not-found", cause)
-            return Outcome("failed", "not-found", cause)
-        try:
-            reach = identity.reach(self._settings.allow_loopback)
-            if isinstance(parcel, Frame):
-                return await self._deliver_frame(parcel, identity, identity.url, reach)
-            return await self._deliver_message(parcel, identity, identity.url, reach)
-        except AddressBlockedError as error:
-            if addresses.is_address(addresses.host_of(identity.url)):
-                return Outcome("failed", "loopback-blocked", str(error))
-            # A captive portal or a DNS filter gives a name such an address for a while.
-            return Outcome("retry", "loopback-blocked", str(error))
-        except ConfigError as error:
-            return Outcome("retry", "internal-error", str(error))
-        except UnreachableError as error:
-            await self._directory.follow_move(identity)
-            return Outcome("retry", "unreachable", str(error), may_have_arrived=error.code != NOT_CONNECTED)
+    async def carry(self, peer: Identity, parcel: Parcel) -> Outcome:
+        body, key = body_of(parcel), await self._sealing_key(peer)
+        if isinstance(key, Outcome):
+            return key
+        if key:
+            sealed = {"sealed": sealing.seal(body, key, self._own.name, peer.name)}
+            body = Frame(self._own.name, peer.name, parcel.id, sealing.KIND, sealed).body()
+        elif await self._must_seal(peer):
+            return _no_longer_seals(peer)
 
-    async def _deliver_message(self, message: Envelope, peer: Identity, url: str, reach: Scope) -> Outcome:
-        if message.expires_in is not None:
-            deadline = time.monotonic() + message.expires_in
-            probe = await self._probe(peer, url, reach)
-            if probe.result == "retry":
-                return probe
-            left = deadline - time.monotonic()
-            if stopping.KIND in probe.takes:
-                # Its clock read `now` before this moment, so the deadline that we name is never late.
-                now = wire.seconds_in(probe.answer or {}, "now")
-                message = replace(message, expires_in=left, expires_at=now and now + left)
-            elif left <= 0:
-                return Outcome("failed", "unreachable", "it expired before it could be delivered")
-        body, is_dsn = wire.message_body(message), dsn.is_dsn(message.body)
-        reply = await self.post(url, reach, body, dsn=is_dsn, timed=self._settings.sign_timestamp)
-        return reply.outcome
+        url, reach = self._way_to(peer)
+        if isinstance(parcel, Frame):
+            reply = await self._post(url, reach, body, past_overlap=parcel.kind == frames.ROTATE)
+            outcome = replace(reply.outcome, answer=_proven(parcel, reply, peer.key).answer)
+        else:
+            is_dsn = key is None and dsn.is_dsn(parcel.body)
+            outcome = (
+                await self._post(url, reach, body, dsn=is_dsn, timed=self._settings.sign_timestamp)
+            ).outcome
+        if outcome.name == "cannot-open":
+            return _no_longer_seals(peer)
+        if key is None and sealing.KIND in outcome.takes:
+            self._plain_until.pop(peer.name, None)  # It has been upgraded.
+        elif key is None and outcome.has_arrived:
+            self._plain_until[peer.name] = time.monotonic() + _PLAIN_SECONDS
+        return outcome
 
-    async def _probe(self, peer: Identity, url: str, reach: Scope) -> Outcome:
-        """Ask what the peer takes. That is all that other implementations ever get of a frame."""
-        try:
-            reply = await self.exchange(peer.name, url, reach, peer.key, "probe", {})
-        except UnreachableError as error:
-            # Whatever became of the probe, the parcel behind it has not left.
-            raise UnreachableError(error, code=NOT_CONNECTED) from error
+    async def probe(self, peer: Identity, asking_for: dict[str, Any], before: str = "") -> Outcome:
+        """It is all that other implementations ever get of a frame."""
+        frame = Frame(self._own.name, peer.name, new_id(), "probe", asking_for)
+        posted = await self._post(*self._way_to(peer), frame.body(), past_overlap=before == frames.ROTATE)
+        reply = _proven(frame, posted, peer.key)
         if reply.answer is None and (reply.is_busy or reply.turns_us_away):
             return replace(reply.outcome, may_have_arrived=False)
+        if reply.answer and not await self._cards.key_for(peer):
+            await self._cards.learn(peer.name, peer.key, reply.answer.get("cards"))
         return Outcome("accepted", answer=reply.answer)
 
-    async def _deliver_frame(self, frame: Frame, peer: Identity, url: str, reach: Scope) -> Outcome:
-        """A peer logs a warning for a kind that it does not take, and a restart can change which those are.
-        So a probe asks each time, unless the peer has itself asked for the frame."""
-        if frame.kind not in (progress.KIND, attachments.PIECE):
-            probe = await self._probe(peer, url, reach)
+    async def call(self, peer: Identity, frame: Frame, *, waiting: float = 0.0) -> FrameReply:
+        """A frame with nothing to hide, whose answer the peer may keep us `waiting` for."""
+        url, reach = self._way_to(peer)
+        reply = await self._post(url, reach, frame.body(), waiting=waiting, max_reply=wire.MAX_SEALED_BYTES)
+        return _proven(frame, reply, peer.key)
+
+    async def exchange(
+        self, name: str, url: str, reach: Scope, key: signing.PublicKey, kind: str, data: Mapping[str, Any]
+    ) -> FrameReply:
+        """Like `call`, for a peer that need not be in the vault and is expected to hold `key`."""
+        frame = Frame(self._own.name, name, new_id(), kind, data)
+        return _proven(
+            frame, await self._post(url, reach, frame.body(), max_reply=wire.MAX_REQUEST_BYTES), key
+        )
+
+    async def ask_about(self, url: str, reach: Scope) -> dict[str, Any]:
+        """What the peer at `url` tells anyone. It is not signed as a whole, but its cards are."""
+        timeout = self._settings.delivery_timeout
+        try:
+            response = await self._dialer.request("OPTIONS", url, reach=reach, timeout=timeout, to_peer=True)
+        except UnreachableError as error:
+            raise UnreachableError(error, code=NOT_CONNECTED) from error
+        if response.status in _GATEWAY_STATUSES:
+            raise UnreachableError(
+                f"{addresses.authority_of(url)} answered HTTP {response.status}", code=NOT_CONNECTED
+            )
+        fields = wire.json_object(response.body) or {}
+        if response.status == 405 and "detail" in fields:
+            return {"ask_by_probe": True}  # FastAPI, as in diploid-agent, which passes on POST alone.
+        if response.status != 200:
+            return {}
+        return fields
+
+    async def _sealing_key(self, peer: Identity) -> X25519PublicKey | Outcome | None:
+        """None if the peer has no key. An Outcome if it will not say."""
+        if peer.is_plain:
+            return None
+        key = await self._cards.key_for(peer)
+        if key or time.monotonic() < self._plain_until.get(peer.name, 0):
+            return key
+        about = await self.ask_about(*self._way_to(peer))
+        key = await self._cards.learn(peer.name, peer.key, about.get("cards"))
+        totals = await self._store.read(peers.totals, peer.name)
+        may_seal = (
+            totals.takes is not None or about.get("ask_by_probe") or await self._cards.has_sealed(peer.name)
+        )
+        if key is None and may_seal and not totals.lacks(sealing.KIND):
+            probe = await self.probe(peer, {})
             if not probe.has_arrived:
                 return probe
-            if frame.kind not in probe.takes:
-                cause = f"it takes no {frame.kind} frames from us"
-                return Outcome("failed", "bad-request", cause, name=NOT_TAKEN)
-        reply = await self.exchange(peer.name, url, reach, peer.key, frame.kind, frame.data)
-        return replace(reply.outcome, answer=reply.answer)
+            key = await self._cards.key_for(peer)
+        return key
 
-    async def post(
-        self, url: str, reach: Scope, body: bytes, *, dsn: bool = False, timed: bool = True
+    async def _must_seal(self, peer: Identity) -> bool:
+        return not peer.is_plain and await self._cards.has_sealed(peer.name)
+
+    def _way_to(self, peer: Identity) -> tuple[str, Scope]:
+        assert peer.url
+        return peer.url, peer.reach(self._settings.allow_loopback)
+
+    async def _post(
+        self,
+        url: str,
+        reach: Scope,
+        body: bytes,
+        *,
+        dsn: bool = False,
+        timed: bool = True,
+        past_overlap: bool = False,
+        waiting: float = 0.0,
+        max_reply: int = MAX_REPLY_BYTES,
     ) -> Reply:
         """While a rotation's overlap lasts, a peer that does not know the new key yet gets the old one."""
-        keys = self._own.keys()
+        keys = self._own.keys(past_overlap=past_overlap)
         for key in keys:
             headers = wire.signed_headers(key, body, now=time.time(), sign_timestamp=timed, dsn=dsn)
+            if len(body) > wire.MAX_REQUEST_BYTES:
+                headers[wire.SEALED_HEADER] = "1"
             response = await self._dialer.request(
                 "POST",
                 url,
                 reach=reach,
-                timeout=self._settings.delivery_timeout,
+                timeout=self._settings.delivery_timeout + waiting,
                 headers=headers,
                 body=body,
+                max_reply=max_reply,
                 to_peer=True,
             )
             retry_after, date = response.headers.get("retry-after"), response.headers.get("date")
@@ -143,11 +209,15 @@ class HttpLink:
                 break
         return Reply(response, outcome, key is not keys[0])
 
-    async def exchange(
-        self, name: str, url: str, reach: Scope, key: signing.PublicKey, kind: str, data: Mapping[str, Any]
-    ) -> FrameReply:
-        """Send a frame to the peer `name`, which is expected to hold `key`."""
-        frame = Frame(self._own.name, name, new_id(), kind, data)
-        reply = await self.post(url, reach, frame.body())
-        text = frames.proven_answer(frame, wire.json_object(reply.response.body) or {}, key)
-        return FrameReply(reply.response, reply.outcome, reply.by_previous_key, wire.json_object(text or ""))
+
+def _proven(frame: Frame, reply: Reply, key: signing.PublicKey) -> FrameReply:
+    text = frames.proven_answer(frame, wire.json_object(reply.response.body) or {}, key)
+    return FrameReply(reply.response, reply.outcome, reply.by_previous_key, wire.json_object(text or ""))
+
+
+def _no_longer_seals(peer: Identity) -> Outcome:
+    cause = (
+        f"{peer.name} has sealed before, and now offers no key that we can seal to; "
+        f"if it has gone back to an older program, run `diploid-mesh peers add {peer.name} --plain`"
+    )
+    return Outcome("retry", "unauthorized", cause)

@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 from diploid_mesh.directory.own import Own
 from diploid_mesh.directory.trust import Directory
 from diploid_mesh.errors import ConfigError, RegistryError, RejectedError, StoreError
+from diploid_mesh.links.cards import Cards
 from diploid_mesh.logs import about
 from diploid_mesh.mail.inbound import Duplicate, Inbound, UnknownKindError
 from diploid_mesh.mail.parcels import Parcel, Sender
-from diploid_mesh.protocol import frames, wire
+from diploid_mesh.protocol import frames, sealing, wire
 from diploid_mesh.protocol.envelope import Envelope
 from diploid_mesh.protocol.frames import Frame
 from diploid_mesh.settings import Settings
@@ -65,27 +66,40 @@ def _cannot_tell(cause: str) -> RejectedError:
 
 
 class Receiver:
-    def __init__(self, own: Own, settings: Settings, directory: Directory, inbound: Inbound) -> None:
+    def __init__(
+        self, own: Own, settings: Settings, directory: Directory, inbound: Inbound, cards: Cards
+    ) -> None:
         self._own, self._settings, self._directory, self._inbound = own, settings, directory, inbound
-        self._name = own.name
+        self._name, self._cards = own.name, cards
         #: The kinds of frame that anyone may send. Their handlers verify the request themselves.
         self.stranger_frames: dict[str, StrangerHandler] = {}
         self._warning_minute = 0
         self._warnings_this_minute = 0
         self.answers: Counter[int] = Counter()
 
+    def about(self) -> dict[str, Any]:
+        """What anyone may know of us."""
+        return {"cards": self._cards.ours(), "relays": self._settings.relay}
+
     async def receive(self, body: bytes, headers: Mapping[str, str]) -> Answer:
         """`headers` has lower-case names."""
-        answer = await self._judge(body, headers)
+        try:
+            request = wire.parse(body, headers, now=time.time(), window=self._settings.replay_window_ttl)
+        except RejectedError as error:
+            self._warn("refused a request from an unknown sender with %d: %s", error.status, error)
+            answer = refusal(error)
+        else:
+            answer = await self._answer(self._hand_on(request), request.signer, request.content.id)
         self.answers[answer.status] += 1
         return answer
 
-    async def _judge(self, body: bytes, headers: Mapping[str, str]) -> Answer:
-        signer, id = "an unknown sender", None
+    async def take(self, sender: Sender, parcel: Parcel) -> Answer:
+        """The answer to a parcel whose sender another link has proved."""
+        return await self._answer(self._accept(sender, parcel), sender.name, parcel.id)
+
+    async def _answer(self, judging: Awaitable[Answer], signer: str, id: str) -> Answer:
         try:
-            request = wire.parse(body, headers, now=time.time(), window=self._settings.replay_window_ttl)
-            signer, id = request.signer, request.content.id
-            return await self._hand_on(request)
+            return await judging
         except UnknownKindError as error:
             # No warning: 0.2.0 with shared memory greets every peer, and nothing is wrong with us.
             log.debug("refused a frame from %s: %s", signer, error)
@@ -100,7 +114,7 @@ class Receiver:
         except RejectedError as error:
             self._warn(
                 "refused %s from %s with %d: %s",
-                id or "a request",
+                id,
                 signer,
                 error.status,
                 error,
@@ -117,19 +131,31 @@ class Receiver:
 
         sender = await self._authenticate(request)
         self._require_ours(parcel.recipient)
+        if isinstance(parcel, Frame) and parcel.kind == sealing.KIND:
+            keys = self._own.keys(past_overlap=True)
+            plain = sealing.unseal(parcel.text("sealed"), keys, sender.name, self._name)
+            parcel = wire.enclosed(plain, sender.name, self._name)
+        return await self._accept(sender, parcel)
+
+    async def _accept(self, sender: Sender, parcel: Parcel) -> Answer:
         accepted = await self._inbound.accept(sender, parcel)
         if isinstance(accepted, Duplicate | Message):
             return self._receipt(parcel, accepted)
-        if request.frame.kind == "probe":
-            accepted["kinds"] = sorted([*accepted["kinds"], *self.stranger_frames])
-        return self._signed(request.frame, accepted)
+        assert isinstance(parcel, Frame)
+        if parcel.kind == "probe":
+            accepted["kinds"] = sorted([*self._kinds(), *self.stranger_frames])
+            accepted["cards"] = self._cards.ours()
+        return self._signed(parcel, accepted)
+
+    def _kinds(self) -> list[str]:
+        return sorted([*self._inbound.frames, sealing.KIND])
 
     def _receipt(self, parcel: Parcel, accepted: Duplicate | Message) -> Answer:
         fields: dict[str, Any] = {"status": "duplicate", "delivery_id": parcel.id}
         if isinstance(accepted, Message):
             fields |= {"status": "accepted", "chat_id": accepted.chat_id}
         if isinstance(parcel, Envelope) and parcel.wants_reports:
-            fields |= {"progress": accepted.progress, "kinds": sorted(self._inbound.frames)}
+            fields |= {"progress": accepted.progress, "kinds": self._kinds()}
         return Answer(202, fields)
 
     def _require_ours(self, recipient: str) -> None:
@@ -137,7 +163,7 @@ class Receiver:
             raise RejectedError(404, f"this is {self._name}, not {recipient}", cure="correct that peer's URL")
 
     def _signed(self, frame: Frame, fields: dict[str, Any]) -> Answer:
-        return Answer(200, frames.answer(frame, fields, self._own.keys()))
+        return Answer(200, frames.answer(frame, fields, self._own.keys(past_overlap=True)))
 
     async def _authenticate(self, request: wire.Request) -> Sender:
         name = request.signer

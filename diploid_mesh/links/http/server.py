@@ -10,6 +10,7 @@ from pathlib import Path
 import uvicorn
 from starlette.types import ASGIApp
 
+from diploid_mesh.directory import machine
 from diploid_mesh.errors import ConfigError
 from diploid_mesh.links.http.connections import Pool
 
@@ -27,9 +28,15 @@ class _Server(uvicorn.Server):
 
 
 def bind(host: str, port: int) -> socket.socket:
+    host = host.strip("[]")
     try:
+        if machine.is_wildcard(host) and ":" in host:
+            # Our URL names an IPv4 address, so that must be heard too.
+            return socket.create_server((host, port), family=socket.AF_INET6, dualstack_ipv6=True)
+        if machine.is_wildcard(host):
+            host = "0.0.0.0"
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except (OSError, TypeError) as error:
+    except (OSError, TypeError, ValueError) as error:
         kind = PortTakenError if getattr(error, "errno", None) == errno.EADDRINUSE else ConfigError
         raise kind(
             f"cannot listen on {host} port {port}: {error}", cure="choose another --host or --port"

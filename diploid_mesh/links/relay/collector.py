@@ -1,0 +1,226 @@
+"""The recipient's side: polls our relay, hands each packet to mail, and sends a signed verdict back.
+
+A verdict is *final* if the same packet would always get it. We remember those, so that a packet which comes
+again gets the same verdict and has no second effect. A packet with any other verdict (we do not know its
+sender yet, its predecessor is missing, the store is full) stays at the relay, and we try it again in a
+later pass. So it holds up only what its own sender has behind it.
+"""
+
+import asyncio
+import json
+import logging
+import random
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from diploid_mesh.directory.identity import Identity
+from diploid_mesh.directory.own import Own
+from diploid_mesh.errors import ConfigError, MeshError, RejectedError, StoreError, UnreachableError
+from diploid_mesh.links.cards import Cards
+from diploid_mesh.links.http.link import HttpLink
+from diploid_mesh.links.http.receiver import Answer, Receiver, refusal
+from diploid_mesh.links.relay.link import LIVE_KINDS
+from diploid_mesh.links.relay.mailbox import MAX_BATCH, MAX_WAIT
+from diploid_mesh.mail import stopping
+from diploid_mesh.mail.parcels import Parcel, Sender
+from diploid_mesh.protocol import answers, backoff, envelope, packets, sealing, wire
+from diploid_mesh.protocol.frames import Frame
+from diploid_mesh.protocol.packets import Packet
+from diploid_mesh.settings import Settings
+from diploid_mesh.store import messages, relayed
+from diploid_mesh.store.database import Tx
+from diploid_mesh.store.messages import new_id
+from diploid_mesh.store.store import Store
+from diploid_mesh.supervisor import Supervisor
+
+log = logging.getLogger(__name__)
+
+_LONGEST_REST = 10.0
+_FLUSH_SECONDS = 2.0
+
+
+class Collector:
+    def __init__(
+        self, own: Own, settings: Settings, store: Store, cards: Cards, link: HttpLink, receiver: Receiver
+    ) -> None:
+        self._own, self._settings, self._store = own, settings, store
+        self._cards, self._link, self._receiver = cards, link, receiver
+        #: Those that the relay has yet to be given.
+        self._verdicts: list[dict[str, Any]] = []
+        self._reached_at = 0.0
+        self._judging: asyncio.Task[bool] | None = None
+
+    @asynccontextmanager
+    async def running(self, tasks: Supervisor) -> AsyncIterator[None]:
+        """Collect for as long as our identity names a relay, and this block lasts."""
+        task = tasks.keep("collector", self._run)
+        try:
+            yield
+        finally:
+            task.cancel()
+            # A `send --wait` ends the moment that it has its answer, whose sender still needs our verdict.
+            with suppress(MeshError, TimeoutError):
+                async with asyncio.timeout(_FLUSH_SECONDS):
+                    if self._judging:
+                        await self._judging
+                    if self._verdicts:
+                        await self._call({"after": 2**61})
+
+    async def _run(self) -> None:
+        failing_since, problem = None, None
+        while True:
+            try:
+                await self._collect()
+            except MeshError as error:
+                if self._is_wanted() and str(error) != problem:
+                    log.warning("cannot collect our mail: %s", error)
+                if failing_since is None or self._reached_at > failing_since:
+                    failing_since = time.monotonic()
+                problem = str(error)
+                rest = backoff.delay(time.monotonic() - failing_since, first=0.5, chance=random.random())
+                await asyncio.sleep(min(rest, _LONGEST_REST))
+            else:
+                await asyncio.sleep(1)
+
+    def _is_wanted(self) -> bool:
+        with suppress(ConfigError):
+            return bool(self._own.identity and self._own.identity.via)
+        return False
+
+    async def _collect(self) -> None:
+        """Polls in passes. A pass goes once through what waits, and then waits for more."""
+        position = 0
+        told, next_pass, pause = None, float("inf"), 0.5
+        while self._is_wanted():
+            asked: dict[str, Any] = {"after": position}
+            asked["wait"] = max(0.0, min(MAX_WAIT, next_pass - time.monotonic()))
+            ours = (self._relay().name, self._own.key.public_key())
+            if told != ours:
+                asked["cards"] = self._cards.ours()
+            began = time.monotonic()
+            found = _packets_in(await self._call(asked))
+            told = ours
+
+            if found:
+                position = max(position + 1, *(kept["seq"] for kept in found))
+                self._judging = asyncio.create_task(self._judge_all(found))
+                if not await asyncio.shield(self._judging) and next_pass == float("inf"):
+                    next_pass, pause = time.monotonic() + pause, min(2 * pause, MAX_WAIT)
+                continue
+            if next_pass == float("inf"):
+                pause = 0.5
+            position, next_pass = 0, float("inf")
+            # A relay that answers at once with nothing must not make us spin.
+            await asyncio.sleep(max(0.0, began + 0.2 - time.monotonic()))
+
+    def _relay(self) -> Identity:
+        name = self._own.identity and self._own.identity.via
+        relay = self._own.vault.get(name or "")
+        if relay is None or relay.url is None:
+            raise ConfigError(
+                f"the vault has no URL for our relay {name}", cure="pair with it, or serve --via none"
+            )
+        return relay
+
+    async def _call(self, asked: dict[str, Any]) -> dict[str, Any]:
+        relay, verdicts = self._relay(), self._verdicts[:MAX_BATCH]
+        frame = Frame(self._own.name, relay.name, new_id(), packets.COLLECT, asked | {"verdicts": verdicts})
+        reply = await self._link.call(relay, frame, waiting=asked.get("wait", 0))
+        if reply.answer is None:
+            raise UnreachableError(
+                f"our relay {relay.name} answered {reply.outcome.detail or 'without its signature'}",
+                cure="it must know our key, and run with `serve --relay`",
+            )
+        self._reached_at = time.monotonic()
+        del self._verdicts[: len(verdicts)]
+        return reply.answer
+
+    async def _judge_all(self, found: list[dict[str, Any]]) -> bool:
+        """Returns whether every verdict is final."""
+        verdicts = []
+        opened: list[tuple[Packet, Sender, Parcel]] = []
+        for kept in found:
+            try:
+                opened.append(await self._open(kept))
+            except RejectedError as error:
+                verdicts.append(self._verdict(kept["sender"], kept["id"], refusal(error), is_final=False))
+        # A cancel that has waited beside its request must not come just too late.
+        opened.sort(key=lambda one: not (isinstance(one[2], Frame) and one[2].kind == stopping.KIND))
+        for packet, sender, parcel in opened:
+            try:
+                answer, is_final = await self._judge(packet, sender, parcel)
+            except StoreError:
+                answer, is_final = refusal(RejectedError(503, "the store is unwritable")), False
+            verdicts.append(self._verdict(packet.sender, packet.id, answer, is_final=is_final))
+        self._verdicts += verdicts
+        return all(verdict["final"] for verdict in verdicts)
+
+    async def _open(self, kept: dict[str, Any]) -> tuple[Packet, Sender, Parcel]:
+        """No refusal here is final, since the relay may have made up what it gave us."""
+        name, us = kept["sender"], self._own.name
+        plain = sealing.unseal(kept["sealed"], self._own.keys(past_overlap=True), name, us)
+        try:
+            known = self._own.vault.get(name)
+            keys = [known.key, *known.previous_keys(time.time())] if known else []
+        except ConfigError as error:
+            raise RejectedError(
+                503, f"our identity file for {name} is unusable", code="cannot-tell"
+            ) from error
+        if not keys:
+            raise RejectedError(401, f"unknown sender {name}", code="unknown-sender")
+        packet, key = packets.verified(plain, name, us, kept["id"], keys)
+        packets.require_timely(packet, time.time(), self._settings.replay_window_ttl)
+        parcel = wire.enclosed(packet.body, name, us)
+        if parcel.id != packet.id:
+            raise RejectedError(400, "the packet and its parcel have different ids", code="cannot-open")
+        return packet, Sender(name, key), parcel
+
+    async def _judge(self, packet: Packet, sender: Sender, parcel: Parcel) -> tuple[Answer, bool]:
+        if isinstance(parcel, Frame) and parcel.kind in LIVE_KINDS:
+            return await self._receiver.take(sender, parcel), True
+        said, is_next = await self._store.read(_standing, packet)
+        if said:
+            return Answer(*json.loads(said)), True
+        if not is_next:
+            return refusal(RejectedError(503, f"the message {packet.follows} before it has not come")), False
+
+        answer = await self._receiver.take(sender, parcel)
+        result = answers.read(answer.status, json.dumps(answer.fields).encode(), None, now=0).result
+        if result in ("retry", "unknown-sender"):
+            return answer, False
+        if answer.status != 202:  # A message that is stored is its own record.
+            said = json.dumps([answer.status, answer.fields])
+            await self._store.write(relayed.note_own_verdict, packet.sender, packet.id, said)
+        return answer, True
+
+    def _verdict(self, sender: str, id: str, answer: Answer, *, is_final: bool) -> dict[str, Any]:
+        between = (sender, self._own.name, id)
+        text = packets.write_verdict(answer.status, answer.fields, between, self._own.keys(past_overlap=True))
+        return {"sender": sender, "id": id, "verdict": text, "final": is_final}
+
+
+def _standing(tx: Tx, packet: Packet) -> tuple[str | None, bool]:
+    """The final verdict that we have given on it, and whether what it follows has had one."""
+    said = relayed.own_verdict(tx, packet.sender, packet.id)
+    if not packet.follows or "in" in messages.with_id(tx, packet.sender, packet.follows):
+        return said, True
+    return said, relayed.own_verdict(tx, packet.sender, packet.follows) is not None
+
+
+def _packets_in(answer: dict[str, Any]) -> list[dict[str, Any]]:
+    found = answer.get("packets")
+    if not isinstance(found, list) or len(found) > MAX_BATCH or not all(map(_is_packet, found)):
+        raise UnreachableError("our relay's answer is no list of packets")
+    return found
+
+
+def _is_packet(kept: object) -> bool:
+    if (
+        not isinstance(kept, dict)
+        or type(kept.get("seq")) is not int
+        or not isinstance(kept.get("sealed"), str)
+    ):
+        return False
+    return envelope.is_value(kept.get("sender")) and envelope.is_value(kept.get("id"))

@@ -1,0 +1,203 @@
+"""The sender's side: leaves a parcel at the recipient's relay, and asks for the verdict.
+
+Until the verdict has come, each try is a `retry`, so the parcel stays in our outbox. A try costs little, as
+the packet is uploaded again only if the relay has lost it, if the recipient could not use it, or now and then
+in case the relay is lying. While the first message waits, those behind it are left there too, each naming the
+one before. So a recipient that comes while we are away gets them all.
+
+A probe and the pieces of a file are *live*: their answers are of use only at once, so the relay does not keep
+them. Files, and a message that expires, therefore need both ends to be up together.
+"""
+
+import json
+import time
+from dataclasses import replace
+from typing import Any
+
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PublicKey
+
+from diploid_mesh.directory.identity import Identity
+from diploid_mesh.directory.own import Own
+from diploid_mesh.errors import ConfigError, RejectedError
+from diploid_mesh.links.cards import Cards
+from diploid_mesh.links.http.link import HttpLink, body_of
+from diploid_mesh.links.relay.mailbox import MAX_BATCH, PER_RECIPIENT, Mailbox
+from diploid_mesh.mail.parcels import Parcel, Sender
+from diploid_mesh.protocol import answers, attachments, frames, packets, sealing, wire
+from diploid_mesh.protocol.answers import Outcome
+from diploid_mesh.protocol.envelope import Envelope
+from diploid_mesh.protocol.frames import Frame
+from diploid_mesh.protocol.packets import Packet
+from diploid_mesh.store import messages
+from diploid_mesh.store.database import Tx
+from diploid_mesh.store.messages import new_id
+from diploid_mesh.store.store import Store
+
+LIVE_KINDS = ("probe", attachments.OFFER, attachments.PIECE)
+#: The name of the outcome for a parcel that waits at the relay.
+AT_RELAY = "at-relay"
+
+#: After this long a packet is uploaded again, whatever the relay says of it.
+UPLOAD_AGAIN_AFTER = 120.0
+# How long a deposit waits for the verdict of a recipient that is there.
+_WAIT, _LIVE_WAIT = 3.0, 20.0
+# Only our asking brings a verdict, so the lane's rests stay short.
+_LONGEST_REST = 10.0
+
+
+class _RelayFailedError(Exception):
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+
+class RelayLink:
+    def __init__(self, own: Own, store: Store, cards: Cards, direct: HttpLink, mailbox: Mailbox) -> None:
+        self._own, self._store, self._cards, self._direct, self._mailbox = own, store, cards, direct, mailbox
+        #: By recipient and id, when this process last uploaded a packet.
+        self._uploaded: dict[str, dict[str, float]] = {}
+
+    async def probe(self, peer: Identity, asking_for: dict[str, Any], before: str) -> Outcome:
+        outcome = await self.carry(peer, Frame(self._own.name, peer.name, new_id(), "probe", asking_for))
+        return replace(outcome, may_have_arrived=False)
+
+    async def carry(self, peer: Identity, parcel: Parcel) -> Outcome:
+        try:
+            key = await self._sealing_key(peer)
+            outcome = await self._leave_and_ask(peer, key, parcel)
+            if outcome.name == AT_RELAY and isinstance(parcel, Envelope):
+                await self._leave_those_behind(peer, key, parcel)
+        except _RelayFailedError as failure:
+            return failure.outcome
+        return outcome
+
+    async def _sealing_key(self, peer: Identity) -> X25519PublicKey:
+        key = await self._cards.key_for(peer)
+        if key is None:
+            answer = await self._deposit(peer, {})
+            key = await self._cards.learn(peer.name, peer.key, answer.get("cards"))
+        if key is None:
+            cause = f"{peer.name} has not yet given its relay {peer.via} a key to seal to"
+            raise _RelayFailedError(Outcome("retry", "unreachable", cause, longest_rest=_LONGEST_REST))
+        return key
+
+    async def _leave_and_ask(self, peer: Identity, key: X25519PublicKey, parcel: Parcel) -> Outcome:
+        is_live = isinstance(parcel, Frame) and parcel.kind in LIVE_KINDS
+        uploaded = self._recent_uploads(peer.name)
+        asked: dict[str, Any] = {
+            "about": parcel.id,
+            "wait": _LIVE_WAIT if is_live else _WAIT,
+            "live": is_live,
+        }
+        answer: dict[str, Any] = {}
+        if parcel.id in uploaded:
+            answer = await self._deposit(peer, asked)
+        if not answer.get("kept"):
+            answer = await self._deposit(
+                peer, asked | {"packets": {parcel.id: self._packed(peer, key, parcel, "")}}
+            )
+            uploaded[parcel.id] = time.monotonic()
+
+        outcome = self._read(peer, parcel, answer.get("verdict"))
+        if answer.get("verdict") or is_live:
+            uploaded.pop(parcel.id, None)
+        if outcome is None and is_live:
+            cause = (
+                f"{peer.name} is not collecting from its relay {peer.via} now, and this needs both ends up"
+            )
+            return Outcome("retry", "unreachable", cause, longest_rest=_LONGEST_REST)
+        if outcome is None:
+            cause = f"it waits at the relay {peer.via} for {peer.name} to collect it"
+            return Outcome(
+                "retry",
+                "unreachable",
+                cause,
+                name=AT_RELAY,
+                may_have_arrived=True,
+                longest_rest=_LONGEST_REST,
+            )
+        return outcome
+
+    def _read(self, peer: Identity, parcel: Parcel, text: object) -> Outcome | None:
+        keys = [peer.key, *peer.previous_keys(time.time())]
+        verdict = packets.read_verdict(text, (self._own.name, peer.name, parcel.id), keys)
+        if verdict is None:
+            return None
+        outcome = answers.read(verdict.status, json.dumps(verdict.fields).encode(), None, now=time.time())
+        if outcome.result == "failed":
+            return replace(outcome, is_remembered=True)
+        if not outcome.has_arrived:
+            # The recipient tries a packet again by itself.
+            return replace(outcome, may_have_arrived=True, longest_rest=_LONGEST_REST)
+        if isinstance(parcel, Frame):
+            return replace(outcome, answer=wire.json_object(str(verdict.fields.get("answer"))))
+        return outcome
+
+    async def _leave_those_behind(self, peer: Identity, key: X25519PublicKey, first: Envelope) -> None:
+        uploaded = self._recent_uploads(peer.name)
+        while True:
+            batch = await self._store.write(self._next_batch, peer.name, first.id, set(uploaded))
+            if not batch:
+                return
+            packed = {message.id: self._packed(peer, key, message, follows) for message, follows in batch}
+            try:
+                await self._deposit(peer, {"packets": packed})
+            except _RelayFailedError:
+                return  # Most likely our room there is used up. The rest waits here.
+            uploaded |= dict.fromkeys(packed, time.monotonic())
+
+    def _next_batch(self, tx: Tx, peer: str, first: str, uploaded: set[str]) -> list[tuple[Envelope, str]]:
+        """The next messages to leave, each with the id that it follows."""
+        batch: list[tuple[Envelope, str]] = []
+        size, follows = 0, first
+        for seq, id in messages.in_outbox(tx, peer, limit=PER_RECIPIENT.packets):
+            if id not in uploaded and id != first:
+                message = messages.get(tx, seq)
+                envelope = replace(message.envelope(self._own.name), id=id, wants_reports=True)
+                size += len(wire.message_body(envelope))
+                is_full = len(batch) == MAX_BATCH or (batch and size > wire.MAX_REQUEST_BYTES * 0.9)
+                if is_full or message.files or message.expires_at is not None:
+                    break
+                messages.amend(tx, message, unsure=1)
+                batch.append((envelope, follows))
+            follows = id
+        return batch
+
+    def _recent_uploads(self, peer: str) -> dict[str, float]:
+        cutoff = time.monotonic() - UPLOAD_AGAIN_AFTER
+        uploaded = self._uploaded.setdefault(peer, {})
+        for id in [id for id, at in uploaded.items() if at < cutoff]:
+            del uploaded[id]
+        return uploaded
+
+    def _packed(self, peer: Identity, key: X25519PublicKey, parcel: Parcel, follows: str) -> str:
+        packet = Packet(self._own.name, peer.name, parcel.id, follows, int(time.time()), body_of(parcel))
+        is_rotation = isinstance(parcel, Frame) and parcel.kind == frames.ROTATE
+        signed = packet.signed_by(self._own.keys(past_overlap=is_rotation))
+        return sealing.seal(signed, key, self._own.name, peer.name)
+
+    async def _deposit(self, peer: Identity, data: dict[str, Any]) -> dict[str, Any]:
+        assert peer.via
+        frame = Frame(self._own.name, peer.via, new_id(), packets.DEPOSIT, data | {"recipient": peer.name})
+        if peer.via == self._own.name:
+            try:
+                return await self._mailbox.take_deposit(Sender(peer.via, self._own.key.public_key()), frame)
+            except RejectedError as error:
+                raise _RelayFailedError(Outcome("retry", "busy", str(error))) from error
+
+        relay = self._own.vault.get(peer.via)
+        if relay is None or relay.url is None:
+            raise ConfigError(f"the vault has no URL for the relay {peer.via}")
+        reply = await self._direct.call(relay, frame, waiting=data.get("wait", 0))
+        if reply.answer is None:
+            # Only the recipient can fail a message, so whatever the relay says is passing.
+            cause = f"its relay {relay.name} did not take it ({reply.outcome.detail or 'an unsigned answer'})"
+            raise _RelayFailedError(
+                Outcome(
+                    "retry",
+                    "unreachable",
+                    cause,
+                    reply.outcome.retry_after,
+                    may_have_arrived="packets" in data,
+                )
+            )
+        return reply.answer
