@@ -17,6 +17,8 @@ class Cards:
 
     def ours(self) -> list[str]:
         """The previous key's card serves peers that have not heard of our rotation."""
+        if not sealing.IS_AVAILABLE:
+            return []
         return [sealing.card(self._own.name, key) for key in self._own.keys(past_overlap=True)]
 
     async def key_for(self, peer: Identity) -> X25519PublicKey | None:
@@ -34,6 +36,8 @@ class Cards:
         self, name: str, identity_key: signing.PublicKey, offered: object
     ) -> X25519PublicKey | None:
         """Keep whichever of the `offered` cards that key has signed."""
+        if not sealing.IS_AVAILABLE:
+            return None
         for card in sealing.cards_in(offered):
             key = self._check(name, identity_key, card)
             if key:

@@ -9,24 +9,45 @@ bound into the seal, so that a third peer cannot sign a captured one as its own.
 """
 
 import base64
+import importlib.util
 import re
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING
 
 from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives import hashes, hpke
+from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from diploid_mesh.errors import RejectedError
+from diploid_mesh.errors import ConfigError, RejectedError
 from diploid_mesh.protocol import signing
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives import hpke
+
+#: HPKE came in cryptography 47, and a program that embeds us may pin an older one, as hermes-agent does.
+#: We are then like a peer of an older release: we publish no card, and use none.
+IS_AVAILABLE = importlib.util.find_spec("cryptography.hazmat.primitives.hpke") is not None
 
 #: The frame that carries a sealed parcel.
 KIND = "sealed"
 
 _SUITE_NAME = "x25519-sha256-chacha20poly1305"
-_SUITE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.CHACHA20_POLY1305)
 _MAX_CARDS = 2
+
+
+def require_available() -> None:
+    if not IS_AVAILABLE:
+        raise ConfigError("sealing needs cryptography 47 or later", cure="upgrade that package")
+
+
+@cache
+def _suite() -> "hpke.Suite":
+    require_available()
+    from cryptography.hazmat.primitives import hpke
+
+    return hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.CHACHA20_POLY1305)
 
 
 @lru_cache(maxsize=16)
@@ -72,7 +93,7 @@ def looks_sealed(value: object) -> bool:
 
 
 def seal(plain: bytes, key: X25519PublicKey, sender: str, recipient: str) -> str:
-    return base64.b64encode(_SUITE.encrypt(plain, key, info=_between(sender, recipient))).decode()
+    return base64.b64encode(_suite().encrypt(plain, key, info=_between(sender, recipient))).decode()
 
 
 def unseal(sealed: str, identity_keys: Iterable[signing.PrivateKey], sender: str, recipient: str) -> bytes:
@@ -80,7 +101,7 @@ def unseal(sealed: str, identity_keys: Iterable[signing.PrivateKey], sender: str
     for identity_key in identity_keys:
         key = _sealing_key(identity_key.private_bytes_raw())
         try:
-            return _SUITE.decrypt(
+            return _suite().decrypt(
                 base64.b64decode(sealed, validate=True), key, info=_between(sender, recipient)
             )
         except (InvalidTag, ValueError):

@@ -48,3 +48,11 @@ def test_on_an_old_sdk_a_node_works_and_only_serving_mcp_is_refused(fleet, vault
     for command in ("mcp", "team-memory"):
         refused = fleet.run(command, env={"PYTHONPATH": old_sdk, "MESH_AGENT_NAME": "bea"}, status=1)
         assert "this environment has 1.26.0; run `pip install 'mcp>=2.4,<3'`" in refused.stderr
+
+
+def test_without_hpke_a_peer_is_like_an_older_one(fleet):
+    ada, lin = fleet.peer("ada").init(), fleet.peer("lin")
+    lin.env["PYTHONPATH"] = environments.overlay("cryptography==46.0.7")
+    lin.serve("--exec", "cat")
+    assert ada.run("send", "lin", "hello", "--wait", 60).stdout == "hello\n"
+    assert [peer["sealed"] for peer in ada.json("peers", "list")] == [False]

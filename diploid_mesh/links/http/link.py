@@ -155,6 +155,8 @@ class HttpLink:
         key = await self._cards.key_for(peer)
         if key or time.monotonic() < self._plain_until.get(peer.name, 0):
             return key
+        if not sealing.IS_AVAILABLE:
+            return None
         about = await self.ask_about(*self._way_to(peer))
         key = await self._cards.learn(peer.name, peer.key, about.get("cards"))
         totals = await self._store.read(peers.totals, peer.name)

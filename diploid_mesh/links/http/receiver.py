@@ -148,6 +148,8 @@ class Receiver:
         return self._signed(parcel, accepted)
 
     def _kinds(self) -> list[str]:
+        if not sealing.IS_AVAILABLE:
+            return sorted(self._inbound.frames)
         return sorted([*self._inbound.frames, sealing.KIND])
 
     def _receipt(self, parcel: Parcel, accepted: Duplicate | Message) -> Answer:

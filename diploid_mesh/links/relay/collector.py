@@ -37,7 +37,7 @@ from diploid_mesh.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
 
-_LONGEST_REST = 10.0
+_SHORTEST_REST, _LONGEST_REST = 0.05, 10.0
 _FLUSH_SECONDS = 2.0
 
 
@@ -79,7 +79,8 @@ class Collector:
                 if failing_since is None or self._reached_at > failing_since:
                     failing_since = time.monotonic()
                 problem = str(error)
-                rest = backoff.delay(time.monotonic() - failing_since, first=0.5, chance=random.random())
+                first = max(self._settings.delivery_backoff, _SHORTEST_REST)
+                rest = backoff.delay(time.monotonic() - failing_since, first=first, chance=random.random())
                 await asyncio.sleep(min(rest, _LONGEST_REST))
             else:
                 await asyncio.sleep(1)
@@ -99,6 +100,7 @@ class Collector:
             ours = (self._relay().name, self._own.key.public_key())
             if told != ours:
                 asked["cards"] = self._cards.ours()
+                asked["after"] = position = 0  # Another relay counts differently.
             began = time.monotonic()
             found = _packets_in(await self._call(asked))
             told = ours
@@ -125,6 +127,7 @@ class Collector:
         return relay
 
     async def _call(self, asked: dict[str, Any]) -> dict[str, Any]:
+        sealing.require_available()
         relay, verdicts = self._relay(), self._verdicts[:MAX_BATCH]
         frame = Frame(self._own.name, relay.name, new_id(), packets.COLLECT, asked | {"verdicts": verdicts})
         reply = await self._link.call(relay, frame, waiting=asked.get("wait", 0))
@@ -153,6 +156,10 @@ class Collector:
                 answer, is_final = await self._judge(packet, sender, parcel)
             except StoreError:
                 answer, is_final = refusal(RejectedError(503, "the store is unwritable")), False
+            except Exception:
+                # It would come again at every poll, and stop everyone's mail.
+                log.exception("unexpected error in taking %s from %s", packet.id, packet.sender)
+                answer, is_final = refusal(RejectedError(503, "taking it failed; our log says why")), False
             verdicts.append(self._verdict(packet.sender, packet.id, answer, is_final=is_final))
         self._verdicts += verdicts
         return all(verdict["final"] for verdict in verdicts)
@@ -190,7 +197,8 @@ class Collector:
         result = answers.read(answer.status, json.dumps(answer.fields).encode(), None, now=0).result
         if result in ("retry", "unknown-sender"):
             return answer, False
-        if answer.status != 202:  # A message that is stored is its own record.
+        # A message that is stored is its own record. One that its cancel has overtaken is not stored.
+        if answer.status != 202 or answer.fields.get("progress") == "cancelled":
             said = json.dumps([answer.status, answer.fields])
             await self._store.write(relayed.note_own_verdict, packet.sender, packet.id, said)
         return answer, True
@@ -198,13 +206,20 @@ class Collector:
     def _verdict(self, sender: str, id: str, answer: Answer, *, is_final: bool) -> dict[str, Any]:
         between = (sender, self._own.name, id)
         text = packets.write_verdict(answer.status, answer.fields, between, self._own.keys(past_overlap=True))
+        if len(text) > packets.MAX_VERDICT_LENGTH:  # The relay would refuse each poll that carries it.
+            too_long = refusal(RejectedError(400, "our answer is too long for a relay"))
+            return self._verdict(sender, id, too_long, is_final=is_final)
         return {"sender": sender, "id": id, "verdict": text, "final": is_final}
 
 
 def _standing(tx: Tx, packet: Packet) -> tuple[str | None, bool]:
     """The final verdict that we have given on it, and whether what it follows has had one."""
     said = relayed.own_verdict(tx, packet.sender, packet.id)
-    if not packet.follows or "in" in messages.with_id(tx, packet.sender, packet.follows):
+    if not packet.follows:
+        return said, True
+    before = messages.with_id(tx, packet.sender, packet.follows).get("in")
+    # A cancel's mark can come ahead of all mail, so it says nothing of what was before that message.
+    if before and before.kind != "forestalled":
         return said, True
     return said, relayed.own_verdict(tx, packet.sender, packet.follows) is not None
 

@@ -71,6 +71,7 @@ class RelayLink:
         return outcome
 
     async def _sealing_key(self, peer: Identity) -> X25519PublicKey:
+        sealing.require_available()
         key = await self._cards.key_for(peer)
         if key is None:
             answer = await self._deposit(peer, {})
@@ -125,6 +126,9 @@ class RelayLink:
         outcome = answers.read(verdict.status, json.dumps(verdict.fields).encode(), None, now=time.time())
         if outcome.result == "failed":
             return replace(outcome, is_remembered=True)
+        if outcome.name == "wrong-key" and isinstance(parcel, Frame) and parcel.kind not in LIVE_KINDS:
+            # The relay can earn this verdict with a forgery, and it would have the frame dropped.
+            outcome = replace(outcome, result="retry")
         if not outcome.has_arrived:
             # The recipient tries a packet again by itself.
             return replace(outcome, may_have_arrived=True, longest_rest=_LONGEST_REST)
