@@ -32,7 +32,7 @@ async def ada(nodes):
 
 
 def lose_receipts(node, monkeypatch, peer="lin"):
-    deliver = node.link.deliver
+    deliver = node.router.deliver
 
     async def lossy(to, parcel):
         outcome = await deliver(to, parcel)
@@ -40,7 +40,7 @@ def lose_receipts(node, monkeypatch, peer="lin"):
             return Outcome("retry", "unreachable", "no answer", may_have_arrived=True)
         return outcome
 
-    monkeypatch.setattr(node.link, "deliver", lossy)
+    monkeypatch.setattr(node.router, "deliver", lossy)
 
 
 async def delegated(lead):

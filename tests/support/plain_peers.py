@@ -22,13 +22,13 @@ async def try_everything(nodes, monkeypatch, name, send_to_us, **settings):
     """`name` must take messages and answer none. `send_to_us(text)` makes it send ada a request."""
     monkeypatch.setattr(progress, "SETTLE_SECONDS", 0)
     ada = await nodes.open("ada", listen=True, host=Scripted(agent), **settings)
-    posted, post = [], ada.link.post
+    posted, post = [], ada.link._post
 
     async def note_and_post(url, reach, body, **options):
         posted.append(json.loads(body))
         return await post(url, reach, body, **options)
 
-    monkeypatch.setattr(ada.link, "post", note_and_post)
+    monkeypatch.setattr(ada.link, "_post", note_and_post)
 
     # We send, and are told what it cannot do.
     sent = await sending.send(ada, Draft(name, "deploy now", expires=600), Caller())
