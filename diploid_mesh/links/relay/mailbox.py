@@ -5,10 +5,11 @@ verdict. Everything is in the store, so any replica can answer either, and a cra
 """
 
 import asyncio
+import math
 import time
 from collections import defaultdict
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from diploid_mesh.directory.own import Own
 from diploid_mesh.errors import RejectedError
@@ -36,11 +37,16 @@ _PRESENT_SECONDS = 3.0
 _POLLS_PER_PEER = 4
 
 
+class _Poll(NamedTuple):
+    after: int
+    rung: asyncio.Event
+
+
 class Mailbox:
     def __init__(self, own: Own, store: Store, cards: Cards) -> None:
         self._own, self._store, self._cards = own, store, cards
         #: By recipient, the polls that wait for its packets.
-        self._polls: defaultdict[str, list[asyncio.Event]] = defaultdict(list)
+        self._polls: defaultdict[str, list[_Poll]] = defaultdict(list)
         self._last_polled: dict[str, float] = {}
 
     # For senders.
@@ -113,18 +119,18 @@ class Mailbox:
         if verdicts:
             await self._store.write(self._note_verdicts, name, verdicts)
 
-        rung = self._begin_poll(name)
+        poll = self._begin_poll(name, after)
         try:
             found = await self._packets_for(name, after)
             if not found:
                 parking.park()
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_seconds(frame)):
-                        await rung.wait()
-                if rung.is_set():
+                        await poll.rung.wait()
+                if poll.rung.is_set():
                     found = await self._packets_for(name, after)
         finally:
-            self._end_poll(name, rung)
+            self._end_poll(name, poll)
         return {"packets": [kept._asdict() for kept in found]}
 
     async def _packets_for(self, name: str, after: int) -> list[relayed.Kept]:
@@ -146,22 +152,24 @@ class Mailbox:
             if address.sender == self._own.name and one.get("final") is True:
                 lanes.hurry(tx, recipient)
 
-    def _begin_poll(self, name: str) -> asyncio.Event:
+    def _begin_poll(self, name: str, after: int) -> _Poll:
         polls = self._polls[name]
-        polls.append(asyncio.Event())
+        polls.append(_Poll(after, asyncio.Event()))
         for stale in polls[:-_POLLS_PER_PEER]:
-            stale.set()
+            stale.rung.set()
         return polls[-1]
 
-    def _end_poll(self, name: str, rung: asyncio.Event) -> None:
+    def _end_poll(self, name: str, poll: _Poll) -> None:
         self._last_polled[name] = time.monotonic()
-        self._polls[name].remove(rung)
+        self._polls[name].remove(poll)
         if not self._polls[name]:
             del self._polls[name]
 
-    def _wake(self, name: str) -> None:
-        for rung in self._polls.get(name, ()):
-            rung.set()
+    def _wake(self, name: str, latest: float = math.inf) -> None:
+        """Not the polls that are past `latest` already: a collector rests after an empty answer."""
+        for poll in self._polls.get(name, ()):
+            if poll.after < latest:
+                poll.rung.set()
 
     async def watch_other_processes(self) -> None:
         """Wake the polls for packets that another process has kept. One watch serves all of them."""
@@ -171,7 +179,7 @@ class Mailbox:
                 await watch.wait(MAX_WAIT)
                 for name, latest in (await self._store.read(relayed.recipients_since, position)).items():
                     position = max(position, latest)
-                    self._wake(name)
+                    self._wake(name, latest)
 
     def answer_all_polls(self) -> None:
         """So that none holds a shutdown up."""

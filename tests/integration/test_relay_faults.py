@@ -1,0 +1,104 @@
+"""One bad packet, answer or trick must not stop, lose or reorder the rest of a peer's mail."""
+
+import asyncio
+
+import pytest
+
+from diploid_mesh.actions import cancelling
+from diploid_mesh.mail.drafts import Caller, Draft
+from diploid_mesh.protocol import packets, sealing
+from diploid_mesh.store import frames, relayed
+from tests.integration.test_relay import has, send, short_waits  # noqa: F401
+from tests.support.nodes import Scripted, stored
+from tests.support.waiting import eventually
+
+
+async def ann_and_bob(peers, host=None):
+    hub, _ = await peers.team("bob", "ann")
+    ann, bob = await peers.start("ann"), await peers.start("bob", host)
+    await send(ann, "first", reply="no")
+    await has(ann, 1, status="delivered")
+    return hub, ann, bob
+
+
+async def crash(sender, frame):
+    raise ZeroDivisionError
+
+
+async def ramble(sender, frame):
+    return {"text": "x" * packets.MAX_VERDICT_LENGTH}
+
+
+@pytest.mark.parametrize("handler", [crash, ramble])
+async def test_a_frame_that_goes_wrong_holds_up_no_mail(peers, handler, caplog):
+    hub, ann, bob = await ann_and_bob(peers)
+    came = asyncio.Event()
+
+    async def take(sender, frame):
+        came.set()
+        return await handler(sender, frame)
+
+    bob.inbound.frames["odd"] = take
+    await ann.store.write(frames.queue, "bob", "odd", {})
+    await eventually(came.is_set)
+    await send(hub, "second", reply="no")
+    await has(hub, 1, status="delivered")
+    await peers.stop(bob)
+    caplog.clear()
+
+
+async def test_a_cancel_lets_nothing_overtake_what_the_relay_holds_back(peers):
+    host = Scripted()
+    hub, ann, _ = await ann_and_bob(peers, host)
+    take_collect, held = hub.mailbox.take_collect, set()
+
+    async def hold_back(sender, frame):
+        frame.data["wait"] = min(frame.data.get("wait", 0), 0.3)
+        found = (await take_collect(sender, frame))["packets"]
+        return {"packets": [one for one in found if one["id"] not in held]}
+
+    def queue_three(tx):
+        queued = [ann.outbound.queue(tx, Draft("bob", text), Caller()).message for text in "abc"]
+        held.update(message.id for message in queued)
+        return queued
+
+    hub.inbound.frames[packets.COLLECT] = hold_back
+    hub.mailbox.answer_all_polls()
+    await eventually(lambda: "bob" not in hub.mailbox._polls)
+    _, b, c = await ann.store.write(queue_three)
+
+    def standing():
+        return hub.store.read(relayed.standing, relayed.Address("ann", "bob", c.id))
+
+    async def is_judged():
+        return (await standing()).verdict
+
+    await eventually(standing)
+    await cancelling.cancel(ann, b.id)
+    await eventually(lambda: stored(ann, id=b.id, progress="cancelled"))
+    held.remove(c.id)
+    await eventually(is_judged)
+    held.clear()
+    await eventually(lambda: len(host.bodies) == 3)
+    assert host.bodies == ["first", "a", "c"]
+
+
+async def test_a_forgery_by_the_relay_does_not_make_the_sender_drop_its_frame(peers):
+    hub, ann, bob = await ann_and_bob(peers)
+    take_deposit, forged, came = hub.mailbox.take_deposit, set(), asyncio.Event()
+    key = await ann.cards.key_for(ann.own.vault.get("bob"))
+
+    async def forge_once(sender, frame):
+        for id in frame.data.get("packets", {}).keys() - forged:
+            forged.add(id)
+            frame.data["packets"][id] = sealing.seal(b"junk", key, "ann", "bob")
+        return await take_deposit(sender, frame)
+
+    async def take(sender, frame):
+        came.set()
+        return {}
+
+    hub.inbound.frames[packets.DEPOSIT], bob.inbound.frames["news"] = forge_once, take
+    queued = await ann.store.write(frames.queue, "bob", "news", {})
+    await eventually(came.is_set)
+    assert queued.id in forged
