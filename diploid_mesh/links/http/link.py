@@ -144,6 +144,8 @@ class HttpLink:
         fields = wire.json_object(response.body) or {}
         if response.status == 405 and "detail" in fields:
             return {"ask_by_probe": True}  # FastAPI, as in diploid-agent, which passes on POST alone.
+        if response.status == 500:
+            return {"ask_by_probe": True}  # It may be a passing fault, which is no reason for plain text.
         if response.status != 200:
             return {}
         return fields
