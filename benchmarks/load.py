@@ -22,8 +22,15 @@ _LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
 
 
 def signed(sender: "Outsider", to: str) -> bytes:
-    body, headers = sender.request(to, BODY, id=uuid.uuid4())
-    headers |= {"host": "127.0.0.1", "content-type": "application/json", "content-length": len(body)}
+    return request(*sender.request(to, BODY, id=uuid.uuid4()))
+
+
+def request(body: bytes, signature: dict[str, str]) -> bytes:
+    headers = signature | {
+        "host": "127.0.0.1",
+        "content-type": "application/json",
+        "content-length": len(body),
+    }
     head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
     return b"POST /mesh/receive HTTP/1.1\r\n%b\r\n%b" % (head.encode(), body)
 
@@ -40,14 +47,18 @@ def require_accepted(status: int, body: bytes) -> None:
         raise RuntimeError(f"a message was not accepted: {status} {body!r}")
 
 
+async def response(reader: asyncio.StreamReader) -> tuple[int, bytes]:
+    head = await reader.readuntil(b"\r\n\r\n")
+    (length,) = _LENGTH.findall(head)
+    return int(head[9:12]), await reader.readexactly(int(length))
+
+
 async def post_each(port: int, requests: Iterator[bytes]) -> float:
     """Post on one connection. Returns the time of the last answer."""
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
-    for request in requests:
-        writer.write(request)
-        head = await reader.readuntil(b"\r\n\r\n")
-        (length,) = _LENGTH.findall(head)
-        require_accepted(int(head[9:12]), await reader.readexactly(int(length)))
+    for one in requests:
+        writer.write(one)
+        require_accepted(*await response(reader))
     answered = time.time()
     writer.close()
     return answered

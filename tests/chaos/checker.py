@@ -1,4 +1,4 @@
-"""Judges a run by the agents' records, the proxy's count of `accepted` answers, and the kills.
+"""Judges a run by the agents' records, the receivers' count of `accepted` answers, and the kills.
 
 It never opens a store. These are the rules for every message, and `outcomes` adds those for requests.
 """

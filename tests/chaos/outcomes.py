@@ -1,6 +1,6 @@
 """Judges how each request ended, by what its sender was told and what the recipient's agent did.
 
-The sender's side is its `log --json` at the end, the results of its cancels, and every end that the proxy saw
+The sender's side is its `log --json` at the end, the results of its cancels, and every end that was
 reported to it. So an outcome that a later one has overwritten still counts.
 """
 
@@ -56,7 +56,7 @@ def is_request(line):
     return (line["direction"], line["kind"], line["reply"]) == ("out", "message", "yes")
 
 
-def gather(log, events, turns, proxy, clock_offset):
+def gather(log, events, turns, traffic, clock_offset):
     """`log` has the lines of all peers, and `clock_offset` is the wall clock less the monotonic one."""
     requests = {}
     for line in events:
@@ -78,8 +78,8 @@ def gather(log, events, turns, proxy, clock_offset):
         if turn.id in requests:
             requests[turn.id].turns.append(turn)
     for request in requests.values():
-        request.reported = proxy.reported[request.id] & set(ENDS)
-        request.arrived_at = proxy.arrived.get(request.id, -math.inf)
+        request.reported = traffic.reported[request.id] & set(ENDS)
+        request.arrived_at = traffic.arrived.get(request.id, -math.inf)
     return list(requests.values())
 
 

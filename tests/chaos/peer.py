@@ -15,7 +15,7 @@ from pathlib import Path
 from diploid_mesh import MeshNode
 from diploid_mesh.mail import inbound, progress, stopping
 from diploid_mesh.store import schema
-from tests.chaos import script
+from tests.chaos import script, traffic
 
 
 def break_duplicates():
@@ -47,6 +47,7 @@ class Agent:
         self.earlier = [json.loads(line) for line in whole_lines]
         os.truncate(path, sum(len(line) + 1 for line in whole_lines))  # A kill can tear the last one.
         self.file = path.open("ab", buffering=0)
+        traffic.record_with(self.record)
 
     def record(self, event, **fields):
         # The monotonic clock is the machine's, so the times of all processes compare.

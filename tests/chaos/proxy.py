@@ -4,8 +4,7 @@ import asyncio
 import json
 import random
 import re
-import time
-from collections import Counter, defaultdict
+from collections import Counter
 from contextlib import closing, suppress
 
 from tests.chaos import script
@@ -22,36 +21,31 @@ async def read_http(reader):
     return head, await reader.readexactly(int(length[1]) if length else 0)
 
 
-def fields_of(body):
-    """Empty for the bytes of a file."""
-    with suppress(ValueError):
-        fields = json.loads(body)
-        if isinstance(fields, dict):
-            return fields
-    return {}
+def label_of(body):
+    """All that a request shows of itself. One with no body asks for the card."""
+    fields = json.loads(body or "{}")
+    return fields.get("from"), fields.get("to"), fields.get("kind")
 
 
 class Proxy:
     def __init__(self, seed):
         self.seed = seed
-        self.faults = Counter()
-        #: How often a receiver said each of these about each id, whether or not the sender heard it.
-        self.answers = {"accepted": Counter(), "duplicate": Counter()}
-        #: By id, for all but answers: when the first try that got through was passed on.
-        self.arrived = {}
-        #: By id: each word of progress that its recipient has sent, whether or not it got through.
-        self.reported = defaultdict(set)
-        self.frames = Counter()
-        self._tries = Counter()
-        self._servers = []
+        self.faults, self.kinds = Counter(), Counter()
+        #: The labels of the requests that showed a message's text.
+        self.readable = []
+        self._seen = Counter()
+        self._servers, self._connections = [], set()
 
     async def front(self, ports):
         """The URL that leads to these loopback ports."""
 
         async def serve(reader, writer):
+            # Nothing else holds the task of a long poll whose client has been killed.
+            self._connections.add(asyncio.current_task())
             with closing(writer), suppress(OSError, EOFError, asyncio.CancelledError):
                 while response := await self._handle(*await read_http(reader), ports):
                     writer.write(response)
+            self._connections.remove(asyncio.current_task())
 
         self._servers.append(await asyncio.start_server(serve, "127.0.0.1", 0))
         return f"http://127.0.0.1:{self._servers[-1].sockets[0].getsockname()[1]}/mesh/receive"
@@ -61,18 +55,13 @@ class Proxy:
             server.close()
 
     async def _handle(self, head, body, ports):
-        fields = fields_of(body)
-        if "text" in fields:
-            # By the text, since ids are random: under one seed, a message meets the same faults in every run.
-            text = fields["text"].partition(" ")[2]
-        else:
-            text = fields.get("kind", "file")
-            self.frames[text] += 1
-        if text == "progress":
-            for id, word in fields["reports"].items():
-                self.reported[id].add(word)
-        self._tries[text] += 1
-        chance = random.Random(f"{self.seed} {text} {self._tries[text]}")
+        label = label_of(body)
+        self._seen[label] += 1
+        self.kinds[label[2]] += 1
+        if script.IN_EVERY_TEXT.encode() in body:
+            self.readable.append(str(label))
+        # Under one seed, the nth request of a kind between two peers meets the same fault in every run.
+        chance = random.Random(f"{self.seed} {label} {self._seen[label]}")
         (fault,) = chance.choices([*FAULTS, None], [*FAULTS.values(), 1 - sum(FAULTS.values())])
         self.faults[fault] += 1
         if fault == "dropped request":
@@ -81,17 +70,10 @@ class Proxy:
             return b"HTTP/1.1 %d Fault\r\ncontent-length: 0\r\n\r\n" % chance.choice([500, 502, 503, 504])
         if fault in ("delayed", "late"):
             await asyncio.sleep(1.5 * TIMEOUT if fault == "late" else chance.uniform(0, 0.1))
-        passed_on_at = time.monotonic()
         reply = await self._forward(head + body, chance.sample(ports, len(ports)))
-        if reply is None:
+        if reply is None or fault == "dropped response":
             return None
-        if "text" in fields and reply[0].startswith(b"HTTP/1.1 202"):
-            receipt = json.loads(reply[1])
-            self.answers[receipt["status"]][receipt["delivery_id"]] += 1
-            self.reported[receipt["delivery_id"]].add(receipt.get("progress"))
-            if script.kind(text) != "reply":
-                self.arrived.setdefault(receipt["delivery_id"], passed_on_at)
-        return None if fault == "dropped response" else b"".join(reply)
+        return b"".join(reply)
 
     async def _forward(self, request, ports):
         for port in ports:

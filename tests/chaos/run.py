@@ -1,9 +1,11 @@
 """Four peers exchange messages through a faulty proxy while their processes get kill -9.
 
+Two of them cannot be dialled. They collect their mail from a third, which is killed like the rest.
+
 Half of the messages are requests, which are answered, finish with no answer, carry a file, expire or are
 cancelled.
 
-The seed fixes the victims, how far the traffic has come at each kill, and the faults that each message
+The seed fixes the victims, how far the traffic has come at each kill, and the faults that each route
 meets. The scheduler still has its say, so no two runs are quite alike.
 """
 
@@ -26,7 +28,7 @@ from unittest.mock import patch
 from diploid_mesh import settings
 from diploid_mesh.directory import own
 from diploid_mesh.directory.vault import Vault
-from tests.chaos import checker, outcomes, script
+from tests.chaos import checker, outcomes, script, traffic
 from tests.chaos.peer import BREAKS
 from tests.chaos.proxy import FAULTS, TIMEOUT, Proxy
 from tests.support.cli import cli
@@ -36,6 +38,8 @@ from tests.support.waiting import PATIENCE
 
 ROOT = Path(__file__).resolve().parents[2]
 NAMES = ("ada", "lin", "max", "zoe")
+#: With `--replicas`, it is the relay that runs twice.
+RELAY, BEHIND_IT = NAMES[0], NAMES[2:]
 
 
 class StuckError(Exception):
@@ -51,8 +55,8 @@ def is_open(line):
 class Slot:
     """The place of one process, and of those that follow it."""
 
-    def __init__(self, fleet, label, name):
-        self.fleet, self.label, self.name = fleet, label, name
+    def __init__(self, fleet, seen, label, name):
+        self.fleet, self.traffic, self.label, self.name = fleet, seen, label, name
         self.port, self.lives, self.plan = free_port(), 0, {}
         self.record = fleet.folder / f"{label}.jsonl"
         self.record.touch()
@@ -77,6 +81,9 @@ class Slot:
             lines = file.read().split(b"\n")[:-1]
         self._offset += sum(len(line) + 1 for line in lines)
         for line in map(json.loads, lines):
+            if line["event"] in traffic.EVENTS:
+                self.traffic.note(line)
+                continue
             self.events.append(line)
             self._said.add((line["process"], line["event"]))
             if line["event"] == "taken" and script.kind(line["body"]) in script.MAY_BE_CALLED_OFF:
@@ -95,10 +102,10 @@ class Slot:
 class Run:
     def __init__(self, options, fleet, store_url):
         self.options, self.fleet, self.store_url = options, fleet, store_url
-        self.proxy, self.kills = Proxy(options.seed), {}
-        self.slots = [Slot(fleet, name, name) for name in NAMES]
+        self.proxy, self.traffic, self.kills = Proxy(options.seed), traffic.Traffic(), {}
+        self.slots = [Slot(fleet, self.traffic, name, name) for name in NAMES]
         if store_url:
-            self.slots.append(Slot(fleet, f"{NAMES[0]}-replica", NAMES[0]))
+            self.slots.append(Slot(fleet, self.traffic, f"{RELAY}-replica", RELAY))
         self.streams = len(self.slots) * (len(NAMES) - 1)
         self.quota = math.ceil(options.messages / self.streams)
         self.allowance = fleet.folder / "allowance"
@@ -131,15 +138,21 @@ class Run:
             slots = [slot for slot in self.slots if slot.name == name]
             values = {
                 "vault_path": str(self.fleet.vault),
-                "url": await self.proxy.front([slot.port for slot in slots]),
+                "relay": name == RELAY,
                 "store_url": self.store_url if len(slots) > 1 else None,
                 "max_wakes_per_hour": 0,
                 "max_turn_attempts": self.options.kills + 1,
                 "delivery_backoff": 0.05,
                 "delivery_timeout": TIMEOUT,
             }
+            if name in BEHIND_IT:
+                values |= {"url": await self.proxy.front([]), "via": RELAY}  # That URL leads nowhere.
+            else:
+                values["url"] = await self.proxy.front([slot.port for slot in slots])
             identity = settings.load(values | {"agent_name": name})
-            own.load(identity, Vault(self.fleet.vault), create=True).register(url=values["url"])
+            own.load(identity, Vault(self.fleet.vault), create=True).register(
+                url=values["url"], via=identity.via
+            )
             for slot in slots:
                 slot.plan = {
                     "settings": values | {"port": slot.port},
@@ -164,7 +177,7 @@ class Run:
         victim.start()
 
     def dealt_with(self):
-        return len(set(self.proxy.arrived).union(*(slot.doomed for slot in self.slots)))
+        return len(set(self.traffic.arrived).union(*(slot.doomed for slot in self.slots)))
 
     async def let_everything_end(self):
         await self.until("the last sends", lambda: all(slot.said("finished") for slot in self.slots))
@@ -202,13 +215,15 @@ class Run:
         return [turn for chat in checker.chats(self.events).values() for turn in chat]
 
     def requests(self):
-        return outcomes.gather(self.log, self.events, self.turns, self.proxy, time.time() - time.monotonic())
+        return outcomes.gather(
+            self.log, self.events, self.turns, self.traffic, time.time() - time.monotonic()
+        )
 
     def check(self):
         requests = self.requests()
         called_off = [request.id for request in requests if request.outcome in ("cancelled", "expired")]
-        broken = checker.check(self.events, self.proxy.answers["accepted"], self.kills, called_off)
-        return broken | outcomes.check(requests, self.kills)
+        broken = checker.check(self.events, self.traffic.answers["accepted"], self.kills, called_off)
+        return broken | outcomes.check(requests, self.kills) | {"readable on the wire": self.proxy.readable}
 
     def figures(self):
         counts = Counter(line["event"] for line in self.events)
@@ -220,15 +235,17 @@ class Run:
             "messages taken": counts["taken"],
             "sends cut off by a kill": counts["sending"] - counts["taken"],
             "kills": len(self.kills),
+            "  of the relay": sum(name == RELAY for name, _ in self.kills.values()),
             "requests": len(requests),
             **{f"  {end}": ends[end] for end in outcomes.ENDS},
             "cancels": results.total(),
             **{f"  said {result}": count for result, count in sorted(results.items())},
             "files read by an agent": sum(len(turn.files) for turn in turns),
-            "progress frames": self.proxy.frames["progress"],
+            "progress frames": self.traffic.progress_frames,
             "HTTP requests": self.proxy.faults.total(),
             **{f"  {fault}": self.proxy.faults[fault] for fault in FAULTS},
-            "answered as duplicates": self.proxy.answers["duplicate"].total(),
+            "deposits at the relay": self.proxy.kinds["deposit"],
+            "answered as duplicates": self.traffic.answers["duplicate"].total(),
             "turns": len(turns),
             **{f"  on {slot.label}": by_slot[slot.label] for slot in self.slots},
             "turns repeated": len(turns) - len({turn.id for turn in turns}),
@@ -241,7 +258,7 @@ def parse(arguments):
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--messages", type=int, default=10_000, help="at least this many")
     parser.add_argument("--kills", type=int, default=50)
-    parser.add_argument("--replicas", action="store_true", help="run one peer twice, on PostgreSQL")
+    parser.add_argument("--replicas", action="store_true", help="run the relay twice, on PostgreSQL")
     parser.add_argument(
         "--break", dest="broken", nargs="+", default=[], choices=BREAKS, help="show that the checker can fail"
     )

@@ -7,11 +7,12 @@ import random
 KINDS = {"tell": 50, "answer": 14, "silent": 8, "cancel": 12, "expire": 10, "file": 6}
 #: The kinds that need never run.
 MAY_BE_CALLED_OFF = ("cancel", "expire")
+IN_EVERY_TEXT = ", number "
 _ANSWER = "answer to "
 
 
 def compose(seed, sender, to, number):
-    text = f"{sender} to {to}, number {number}"
+    text = f"{sender} to {to}{IN_EVERY_TEXT}{number}"
     (kind,) = random.Random(f"{seed} {text}").choices(list(KINDS), list(KINDS.values()))
     return f"{kind}: {text}"
 

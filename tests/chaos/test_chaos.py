@@ -24,6 +24,7 @@ def chaos(capsys, monkeypatch, tmp_path):
 def test_the_promise_holds_under_kills_and_a_faulty_network(chaos):
     figures = chaos("--messages 300 --kills 4")
     assert (figures["messages taken"], figures["kills"]) == (300, 4)
+    assert figures["of the relay"] and figures["deposits at the relay"]
     assert all(figures[label] for label in ("dropped request", "5xx", "delayed", "answered as duplicates"))
     assert all(figures[label] for label in (*outcomes.ENDS, "files read by an agent", "progress frames"))
 
