@@ -126,9 +126,9 @@ async def test_sqlite_a_half_typed_identity_fails_no_mail_on_either_side(nodes, 
     for number, path in enumerate((ada.own.identity.path, lin.own.identity.path)):
         message, whole = Envelope("ada", "lin", str(number)), path.read_text()
         path.write_text(text)
-        assert (await ada.link.deliver("lin", message)).result == "retry"
+        assert (await ada.router.deliver("lin", message)).result == "retry"
         path.write_text(whole)
-        assert (await ada.link.deliver("lin", message)).result == "accepted"
+        assert (await ada.router.deliver("lin", message)).result == "accepted"
     assert lin.receiver.answers == {503: 1, 202: 2}
 
 

@@ -93,10 +93,10 @@ async def test_a_name_that_is_blocked_for_a_while_fails_no_mail(nodes):
     ada = await nodes.open("ada", "client", dialer=network.dialer)
     ada.own.vault.save("lin", ada.own.key.public_key(), url=URL)
     message = Envelope("ada", "lin", "1")
-    outcome = await ada.link.deliver("lin", message)
+    outcome = await ada.router.deliver("lin", message)
     assert (outcome.result, outcome.code, network.dialled) == ("retry", "loopback-blocked", [])
     network.addresses = [PUBLIC]
-    assert (await ada.link.deliver("lin", message)).result == "accepted"
+    assert (await ada.router.deliver("lin", message)).result == "accepted"
 
 
 @pytest.fixture

@@ -82,7 +82,7 @@ async def received(agent, count=1):
 
 
 def frame(node, kind, **data):
-    return node.link.deliver("lin", Frame(node.name, "lin", "f1", kind, {"ref": "m1", **data}))
+    return node.router.deliver("lin", Frame(node.name, "lin", "f1", kind, {"ref": "m1", **data}))
 
 
 def listing(data, name="x"):
@@ -284,10 +284,10 @@ async def test_a_peer_gets_no_file_by_naming_anothers_id_or_hash(nodes, ada, lin
         "file": 0,
         "offset": 0,
     }
-    assert (await bo.link.deliver("lin", Envelope("bo", "lin", "m1", files=(file,)))).result == "retry"
+    assert (await bo.router.deliver("lin", Envelope("bo", "lin", "m1", files=(file,)))).result == "retry"
     other_list = (listing(b"other"),)
-    assert (await ada.link.deliver("lin", Envelope("ada", "lin", "m1", files=other_list))).result == "retry"
-    assert (await ada.link.deliver("lin", Envelope("ada", "lin", "m1", files=(file,)))).result == "accepted"
+    assert (await ada.router.deliver("lin", Envelope("ada", "lin", "m1", files=other_list))).result == "retry"
+    assert (await ada.router.deliver("lin", Envelope("ada", "lin", "m1", files=(file,)))).result == "accepted"
     [message] = await stored(lin)
     assert message.paths == (f"{message.folder}/x",)
 

@@ -243,7 +243,7 @@ async def test_a_deadline_goes_by_the_recipients_clock(lin, vault, deadline, run
 
 
 async def test_a_request_that_may_have_arrived_is_not_called_expired_here(ada, lin, worker, monkeypatch):
-    deliver = ada.link.deliver
+    deliver = ada.router.deliver
 
     async def lose_the_receipt(peer, parcel):
         monkeypatch.undo()
@@ -251,7 +251,7 @@ async def test_a_request_that_may_have_arrived_is_not_called_expired_here(ada, l
         await asyncio.sleep(parcel.expires_in)
         return type(outcome)("retry", "unreachable", "no answer", may_have_arrived=True)
 
-    monkeypatch.setattr(ada.link, "deliver", lose_the_receipt)
+    monkeypatch.setattr(ada.router, "deliver", lose_the_receipt)
     sent = await send(ada, "hang", expires=2)
     await eventually(lambda: stored(ada, id=sent.id, status="delivered", progress="running"))
 

@@ -26,7 +26,7 @@ async def test_a_large_message_outlasts_both_timeouts_on_a_slow_link(nodes, monk
 
     async with serving(slowly) as port:
         ada.own.vault.save("lin", lin.own.key.public_key(), url=f"http://127.0.0.1:{port}/mesh/receive")
-        outcome = await ada.link.deliver("lin", Envelope("ada", "lin", "1", body="x" * 1_000_000))
+        outcome = await ada.router.deliver("lin", Envelope("ada", "lin", "1", body="x" * 1_000_000))
     assert outcome.result == "accepted", outcome
     assert [len(message.body) for message in await stored(lin)] == [1_000_000]
 

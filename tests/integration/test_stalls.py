@@ -88,7 +88,7 @@ async def test_a_peer_that_does_not_know_us_gets_one_grace_period(nodes, ada, mo
         return Outcome("unknown-sender", "unauthorized", "who?")
 
     lin = await nodes.open("lin", delivery_backoff=0)
-    monkeypatch.setattr(lin.link, "deliver", deliver)
+    monkeypatch.setattr(lin.router, "deliver", deliver)
     for text in "abc":
         sent = await sending.send(lin, Draft("ada", text), Caller())
         assert (sent.status, "unauthorized: who?" in sent.error) == ("queued", True)
