@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, suppress
 from diploid_mesh.actions import pairing
 from diploid_mesh.directory import keys
 from diploid_mesh.errors import ConfigError, MeshError
-from diploid_mesh.links.http import listener
+from diploid_mesh.links.http import listener, server
 from diploid_mesh.links.http.endpoint import Endpoint
 from diploid_mesh.node import Node, state_path
 from diploid_mesh.protocol.invites import Invite
@@ -32,11 +32,11 @@ async def join(settings: Settings, inviter: Invite) -> pairing.Joined:
 
 async def _join(node: Node, inviter: Invite) -> pairing.Joined:
     settings = node.settings
+    host = listener.host_to_bind(node.own, settings)
+    server.bind(host, 0).close()  # A host that is not ours would be remembered, and stop every `serve`.
     url = await asyncio.to_thread(listener.reserve_url, node.own, settings)
     async with AsyncExitStack() as stack:
-        listen_at = settings.model_copy(
-            update={"url": url, "host": listener.host_to_bind(node.own, settings)}
-        )
+        listen_at = settings.model_copy(update={"url": url, "host": host})
         endpoint = Endpoint(node.receiver.receive, node.receiver.about)
         # If our own `serve` has the port, it answers the call. If something else has, the inviter will say
         # so.

@@ -28,18 +28,31 @@ def is_wildcard(host: str) -> bool:
 
 
 def machine_addresses() -> list[str]:
+    """Every IPv4 address but loopback, with those that only our own containers reach last."""
+    return list(dict.fromkeys([*outer_addresses(), *_adapters_by_address()]))
+
+
+def outer_addresses() -> list[str]:
     """The IPv4 addresses that another machine might reach, the likeliest first."""
-    outer: list[str] = []
-    inner: list[str] = []
+    routed = address_towards(_FAR_AWAY)
+    usable = []
+    for address, adapter in _adapters_by_address().items():
+        if address == routed:  # Whatever its adapter is called: a router's own network is "br-lan".
+            usable.insert(0, address)
+        elif not adapter.startswith(_INNER_ADAPTERS):
+            usable.append(address)
+    return usable
+
+
+def _adapters_by_address() -> dict[str, str]:
+    found = {}
     for adapter in ifaddr.get_adapters():
         for ip in adapter.ips:
             if not isinstance(ip.ip, str) or addresses.is_loopback(ip.ip):
                 continue
-            if addresses.scope(ip.ip) is addresses.Scope.NEVER:
-                continue
-            (inner if adapter.name.startswith(_INNER_ADAPTERS) else outer).append(ip.ip)
-    routed = address_towards(_FAR_AWAY)
-    return sorted(outer + inner, key=lambda address: address != routed)
+            if addresses.scope(ip.ip) is not addresses.Scope.NEVER:
+                found[ip.ip] = adapter.name
+    return found
 
 
 def address_towards(address: str) -> str | None:

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from urllib.parse import urlsplit
 
-from diploid_mesh.directory.machine import machine_addresses
+from diploid_mesh.directory.machine import machine_addresses, outer_addresses
 from diploid_mesh.discovery import cards
 from diploid_mesh.discovery.greeter import Greeter
 from diploid_mesh.errors import ConfigError
@@ -90,6 +90,8 @@ async def _move_own_url(node: Node, here: list[str], port: int) -> None:
         return
     host = addresses.host_of(url)
     if host not in here:
+        if here[0] not in outer_addresses():
+            return  # We are off the network, and only our own containers hear us.
         if not addresses.is_loopback(host) and url != await node.store.read(keyvalue.get, "host", _OUR_URL):
             return
         url = addresses.url_for("http", here[0], port, urlsplit(url).path)

@@ -57,11 +57,8 @@ def remember(own: Own, settings: Settings, url: str) -> None:
     fields = {"url": url}
     if not addresses.is_loopback(host) or (known and known.listen_host):
         fields["listen_host"] = host
-    if (
-        not addresses.is_loopback(host)
-        and not settings.url
-        and machine.on_this_machine([addresses.host_of(url)])
-    ):
+    ours_to_choose = [host, "127.0.0.1", *machine.outer_addresses()]
+    if not addresses.is_loopback(host) and not settings.url and addresses.host_of(url) in ours_to_choose:
         fields["chosen_url"] = url
     own.register(**fields)
 
@@ -118,7 +115,7 @@ def advertised_url(own: Own, settings: Settings, port: int) -> str:
     bound = host_to_bind(own, settings)
     usable = [bound]
     if machine.is_wildcard(bound):
-        usable = [*machine.machine_addresses(), "127.0.0.1"]
+        usable = [*machine.outer_addresses(), "127.0.0.1"]
 
     host, known = usable[0], own.identity
     if known and known.url and not addresses.is_loopback(addresses.host_of(known.url)):
