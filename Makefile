@@ -3,7 +3,7 @@ VENV ?= .venv
 NAME ?= demo
 BIN := $(VENV)/bin
 
-.PHONY: install system serve test agents chaos bench lint constraints clean
+.PHONY: install system serve test agents nat chaos bench lint constraints clean
 
 install: $(VENV)/.installed
 
@@ -29,6 +29,10 @@ test: install system
 agents: install system
 	$(BIN)/python -m tests.agents.programs
 	.ci/loopback-only $(BIN)/pytest --numprocesses 2 --dist worksteal $(or $(ARGS),tests/agents)
+
+# Laptops behind real NAT, in network namespaces. It needs root.
+nat: install system
+	$(BIN)/pytest --numprocesses 3 --dist worksteal $(or $(ARGS),tests/nat)
 
 chaos: install system
 	$(BIN)/python -m tests.chaos $(ARGS)

@@ -39,7 +39,7 @@ class Postgres:
         return self
 
     def start(self):
-        options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories=''"
+        options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories={self.folder}"
         self._run("pg_ctl", "--wait", "-l", self.folder / "log", "-o", options, "start")
 
     def stop(self):
@@ -51,6 +51,10 @@ class Postgres:
         with psycopg.connect(f"postgresql://mesh@127.0.0.1:{self.port}/postgres", autocommit=True) as admin:
             admin.execute(f"CREATE DATABASE {name}")
         return f"postgresql://mesh@127.0.0.1:{self.port}/{name}"
+
+    def by_socket(self, url):
+        """The same database, for a process in another network namespace."""
+        return f"postgresql://mesh@/{url.rpartition('/')[2]}?host={self.folder}&port={self.port}"
 
     def __exit__(self, *_):
         if (self.folder / "data/postmaster.pid").exists():

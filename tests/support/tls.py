@@ -1,4 +1,4 @@
-"""A self-signed certificate for 127.0.0.1 and peer.test."""
+"""A self-signed certificate for one address and peer.test."""
 
 import hashlib
 import ipaddress
@@ -10,13 +10,13 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
 
-def self_signed(folder):
+def self_signed(folder, address="127.0.0.1"):
     """The certificate's path, the key's path and the pin."""
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name.from_rfc4514_string("CN=test")
     now, day = datetime.now(UTC), timedelta(days=1)
     hosts = x509.SubjectAlternativeName(
-        [x509.IPAddress(ipaddress.ip_address("127.0.0.1")), x509.DNSName("peer.test")]
+        [x509.IPAddress(ipaddress.ip_address(address)), x509.DNSName("peer.test")]
     )
     builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
     cert_path, key_path = folder / "tls.crt", folder / "tls.key"
