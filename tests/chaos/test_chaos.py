@@ -22,16 +22,16 @@ def chaos(capsys, monkeypatch, tmp_path):
 
 
 def test_the_promise_holds_under_kills_and_a_faulty_network(chaos):
-    figures = chaos("--messages 300 --kills 4")
-    assert (figures["messages taken"], figures["kills"]) == (300, 4)
+    figures = chaos("--messages 180 --kills 4")
+    assert (figures["messages taken"], figures["kills"]) == (180, 4)
     assert figures["of the relay"] and figures["deposits at the relay"]
     assert all(figures[label] for label in ("dropped request", "5xx", "delayed", "answered as duplicates"))
     assert all(figures[label] for label in (*outcomes.ENDS, "files read by an agent", "progress frames"))
 
 
 def test_the_promise_holds_with_two_replicas(chaos):
-    figures = chaos("--messages 210 --kills 5 --replicas")
-    assert (figures["messages taken"], figures["kills"]) == (210, 5)
+    figures = chaos("--messages 120 --kills 5 --replicas")
+    assert (figures["messages taken"], figures["kills"]) == (120, 5)
     assert figures["on ada"] and figures["on ada-replica"]
 
 

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from diploid_mesh.actions import cancelling
+from diploid_mesh.dialer import Response
 from diploid_mesh.mail.drafts import Caller, Draft
 from diploid_mesh.protocol import packets, sealing
 from diploid_mesh.store import frames, relayed
@@ -102,3 +103,21 @@ async def test_a_forgery_by_the_relay_does_not_make_the_sender_drop_its_frame(pe
     queued = await ann.store.write(frames.queue, "bob", "news", {})
     await eventually(came.is_set)
     assert queued.id in forged
+
+
+async def test_a_passing_500_is_no_reason_for_plain_text(peers, monkeypatch):
+    ann, bob = await peers.start("ann"), await peers.start("bob")
+    for node, other in ((ann, bob), (bob, ann)):
+        node.own.vault.save(other.name, other.own.key.public_key(), url=other.own.url)
+    request, bodies = ann.dialer.request, []
+
+    async def fail_the_question(method, url, **options):
+        response = await request(method, url, **options)
+        if method == "OPTIONS":
+            return Response(500, response.headers, b"")
+        bodies.append(options["body"])
+        return response
+
+    monkeypatch.setattr(ann.dialer, "request", fail_the_question)
+    assert (await send(ann, "top secret", reply="no")).status == "delivered"
+    assert bodies and not any(b"top secret" in body for body in bodies)
