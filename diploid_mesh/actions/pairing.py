@@ -20,6 +20,7 @@ from diploid_mesh.protocol import addresses, envelope, frames, invites, sealing,
 from diploid_mesh.protocol.addresses import Scope
 from diploid_mesh.protocol.invites import Invite
 from diploid_mesh.protocol.wire import Request
+from diploid_mesh.store import keyvalue
 from diploid_mesh.store.database import Tx
 from diploid_mesh.text import description_line, role_line
 
@@ -53,7 +54,7 @@ async def invite(
     url = node.own.url
     if not url:
         raise ConfigError(f"{node.name} has no URL yet", cure="start `diploid-mesh serve` first")
-    made = Invite(node.name, url, node.own.key.public_key(), secrets.token_hex(invites.SECRET_BYTES))
+    made = Invite(node.name, url, node.own.key.public_key(), secrets.token_hex(invites.SECRET_BYTES), team)
 
     def keep(tx: Tx) -> None:
         invitations.drop_expired(tx)
@@ -117,14 +118,21 @@ async def _require_possible(node: Node, inviter: Invite, url: str) -> None:
 
 
 async def _settle_in(node: Node, inviter: Invite, url: str, answer: dict[str, Any]) -> Joined:
+    is_new = not node.own.vault.has(inviter.name)
     fields = _about(answer) | {"url": inviter.url, "public_only_url": None}
     known = await asyncio.to_thread(node.own.vault.learn, inviter.name, inviter.key, "invitation", **fields)
     await node.cards.learn(inviter.name, inviter.key, answer.get("cards"))
-    via = inviter.name if answer.get("via") == inviter.name else None
+    ours, via = node.own.identity, None
+    if answer.get("via") == inviter.name and (ours is None or ours.via in (None, inviter.name)):
+        via = inviter.name
     await asyncio.to_thread(node.own.register, url=url, via=via)
     members = []
-    if "members" in answer:
-        members = await teams.follow(node, known, answer["members"])
+    if inviter.is_team:
+        members = await teams.follow(node, known, answer.get("members"))
+    elif is_new:
+        await node.store.write(
+            keyvalue.drop, "leader", inviter.name
+        )  # An earlier peer may have had this name.
     unreachable = answer.get("unreachable")
     return Joined(via, description_line(str(unreachable)) if unreachable else None, members)
 
@@ -140,6 +148,7 @@ def _about(fields: Any) -> dict[str, str | None]:
 async def _welcome(node: Node, request: Request) -> dict[str, Any]:
     frame, vault = request.frame, node.own.vault
     name, key, id = frame.sender, frame.key("key"), frame.text("invite")
+    frame.url("url")  # A malformed offer is refused as such.
     request.verify(key)
     joiner, is_known = f"{name} {signing.fingerprint(key)}", vault.has(name)
 
@@ -182,6 +191,8 @@ async def _welcome(node: Node, request: Request) -> dict[str, Any]:
         answer |= {"role": own.role, "description": own.description}
     if invitation.is_team and frame.data.get("call_back") is True:  # 0.2.0 knows nothing of teams.
         answer["members"] = await teams.admit(node, newcomer)
+    elif not is_known:
+        await node.store.write(keyvalue.drop, "member", name)
     return answer
 
 
@@ -199,6 +210,9 @@ async def _route_to(
     unreachable = await _call_back(
         node, offer.sender, key, url, Scope.PUBLIC if is_guarded else Scope.PRIVATE
     )
+    if unreachable and envelope.is_value(via) and via != node.name:
+        # A peer has one relay, and to become it would cut the joiner off from those who use the other.
+        return direct, f"{unreachable}, and {node.name} must pair with the relay {via} to use it"
     if unreachable and node.settings.relay:
         return {"url": None, "public_only_url": None, "via": node.name}, unreachable
     return direct, unreachable

@@ -7,6 +7,7 @@ note stands, `rotate` finishes the earlier rotation and makes no further key.
 """
 
 import asyncio
+import json
 import logging
 import time
 from dataclasses import dataclass, field
@@ -87,6 +88,7 @@ async def rotate(
 
     def queue_for_all(tx: Tx) -> list[QueuedFrame]:
         keyvalue.drop(tx, *_UNFINISHED)
+        keyvalue.put(tx, "rotation", "news", json.dumps(news))
         return [frames.queue(tx, peer.name, ROTATE, news) for peer in peers]
 
     queued = await node.store.write(queue_for_all)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
-from diploid_mesh.actions import attaching
+from diploid_mesh.actions import attaching, teams
 from diploid_mesh.errors import HopLimitError, MeshError, RegistryError, SendRefusedError, StoreError
 from diploid_mesh.mail import failures, outbound, stopping, taking
 from diploid_mesh.mail.drafts import Caller, Draft
@@ -102,7 +102,7 @@ async def require_peer(node: Node, name: str) -> None:
     if name == node.name:
         raise SendRefusedError(f"{name} is this agent itself", cure="choose another peer")
     try:
-        peer = await node.directory.find(name)
+        peer = node.own.vault.get(name) or await teams.look_up(node, name) or await node.directory.find(name)
     except RegistryError as error:
         raise SendRefusedError(
             f"unknown peer {name}: it is not in the vault, and {error.cause}", cure=error.cure

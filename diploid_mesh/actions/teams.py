@@ -6,6 +6,7 @@ has joined, and never in place of a key that it holds.
 """
 
 import asyncio
+import json
 import logging
 from dataclasses import dataclass
 from functools import partial
@@ -18,7 +19,7 @@ from diploid_mesh.mail import stopping
 from diploid_mesh.mail.parcels import Sender
 from diploid_mesh.node import Node
 from diploid_mesh.protocol import addresses, envelope, signing
-from diploid_mesh.protocol.frames import INTRODUCE, REVOKE, Frame
+from diploid_mesh.protocol.frames import INTRODUCE, REVOKE, ROTATE, Frame
 from diploid_mesh.store import frames, keyvalue, lanes, messages, relayed
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.frames import QueuedFrame
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 
 MAX_MEMBERS = 1000
 _SLICE = 500
+_WHO_IS = "who-is"
 
 
 @dataclass(frozen=True)
@@ -37,11 +39,15 @@ class Revocation:
     #: The members that have removed the key, and those that will once they return.
     told: list[str]
     not_told_yet: list[str]
+    #: They did not take our word, and still trust the key.
+    refused: list[str]
 
 
 def plug_in(node: Node) -> None:
     node.inbound.frames[INTRODUCE] = partial(_take_introduction, node)
     node.inbound.frames[REVOKE] = partial(_take_revocation, node)
+    node.inbound.frames[_WHO_IS] = partial(_tell_who_is, node)
+    node.frame_courier.on_answer[REVOKE] = _note_refusal
 
 
 # The leader.
@@ -52,7 +58,19 @@ async def admit(node: Node, newcomer: Identity) -> list[dict[str, Any]]:
     await node.store.write(keyvalue.put, "member", newcomer.name)
     members = await node.store.write(introduce, node, newcomer)
     identities, _ = await asyncio.to_thread(node.own.vault.survey)
-    return [_described(known) for known in identities if known.name in members and known.key_text]
+    listed = [known for known in identities if known.name in members and known.key_text]
+    return await node.store.read(lambda tx: [_described(tx, known) for known in listed])
+
+
+async def _tell_who_is(node: Node, sender: Sender, frame: Frame) -> dict[str, Any]:
+    known = node.own.vault.get(frame.text("name"))
+
+    def describe(tx: Tx) -> dict[str, Any] | None:
+        if known and all(keyvalue.get(tx, "member", name) is not None for name in (sender.name, known.name)):
+            return _described(tx, known)
+        return None
+
+    return {"member": await node.store.read(describe)}
 
 
 def introduce(tx: Tx, node: Node, member: Identity) -> list[str]:
@@ -61,7 +79,7 @@ def introduce(tx: Tx, node: Node, member: Identity) -> list[str]:
         return []
     others = _members(tx, node, but=member.name)
     for name in others:
-        frames.queue(tx, name, INTRODUCE, {"member": _described(member)})
+        frames.queue(tx, name, INTRODUCE, {"member": _described(tx, member)})
     return others
 
 
@@ -69,12 +87,13 @@ def _members(tx: Tx, node: Node, *, but: str) -> list[str]:
     return sorted(name for name in keyvalue.every(tx, "member") if name != but and node.own.vault.has(name))
 
 
-def _described(member: Identity) -> dict[str, Any]:
+def _described(tx: Tx, member: Identity) -> dict[str, Any]:
     return {
         "name": member.name,
         "key": signing.public_base64(member.key),
         "url": member.url,
         "via": member.via,
+        "cards": [keyvalue.get(tx, "card", member.name)],
         "role": role_line(member.role),
         "description": description_line(member.description),
     }
@@ -98,15 +117,29 @@ async def revoke(node: Node, name: str) -> Revocation:
         news = {"name": name, "key": signing.public_base64(key)}
         return [frames.queue(tx, member, REVOKE, news) for member in _members(tx, node, but=name)]
 
+    node.frame_courier.on_answer[REVOKE] = _note_refusal
     queued = await node.store.write(tell_members)
     await _shut_out(node, name, key)
     await asyncio.gather(*map(node.frame_courier.send_now, queued))
-    not_told = await node.store.read(frames.waiting, REVOKE)
-    members = [frame.peer for frame in queued]
-    told = [member for member in members if member not in not_told]
-    return Revocation(
-        name, signing.fingerprint(key), told, [member for member in members if member in not_told]
-    )
+    waiting = await node.store.read(frames.waiting, REVOKE)
+    refusing = await node.store.read(keyvalue.every, "refusing")
+    done = Revocation(name, signing.fingerprint(key), told=[], not_told_yet=[], refused=[])
+    for frame in queued:
+        if frame.peer in waiting:
+            done.not_told_yet.append(frame.peer)
+        elif frame.peer in refusing:
+            done.refused.append(frame.peer)
+        else:
+            done.told.append(frame.peer)
+    return done
+
+
+def _note_refusal(tx: Tx, frame: QueuedFrame, answer: dict[str, Any] | None) -> None:
+    if answer is None:
+        keyvalue.put(tx, "refusing", frame.peer)
+        tx.then(lambda: log.warning("%s did not take the revocation of %s", frame.peer, frame.data["name"]))
+    else:
+        keyvalue.drop(tx, "refusing", frame.peer)
 
 
 async def _shut_out(node: Node, name: str, key: signing.PublicKey) -> None:
@@ -140,6 +173,20 @@ async def follow(node: Node, leader: Identity, members: object) -> list[str]:
         return []
     met = [await _meet(node, leader, member) for member in members[:MAX_MEMBERS]]
     return [name for name in met if name]
+
+
+async def look_up(node: Node, name: str) -> Identity | None:
+    """Ask our leaders about a name. Its introduction may still be waiting, if we seldom run."""
+    for leader_name in await node.store.read(keyvalue.every, "leader"):
+        leader = node.own.vault.get(leader_name)
+        if leader is None:
+            continue
+        outcome = await node.router.deliver(
+            leader.name, Frame(node.name, leader.name, messages.new_id(), _WHO_IS, {"name": name})
+        )
+        if await _meet(node, leader, (outcome.answer or {}).get("member")) == name:
+            return node.own.vault.get(name)
+    return None
 
 
 async def _leader(node: Node, sender: Sender) -> Identity:
@@ -182,8 +229,17 @@ async def _meet(node: Node, leader: Identity, member: object) -> str | None:
             raise
         log.warning("%s introduced %s, whom we do not take: %s", leader.name, name, error)
         return None
-    await node.store.write(lanes.hurry, name)
+    await node.cards.learn(name, key, member.get("cards"))
+    await node.store.write(_greet, name, is_new=known is None)
     return str(name)
+
+
+def _greet(tx: Tx, name: str, *, is_new: bool) -> None:
+    lanes.hurry(tx, name)
+    # It may have been introduced to us before our last rotation, of which we could then not tell it.
+    news = keyvalue.get(tx, "rotation", "news")
+    if is_new and news:
+        frames.queue(tx, name, ROTATE, json.loads(news))
 
 
 def _source(leader: Identity) -> str:

@@ -200,6 +200,9 @@ async def revoke(node: Node, peer: str, as_json: bool) -> None:
         echo(f"told: {', '.join(done.told)}")
     if done.not_told_yet:
         echo(f"not told yet: {', '.join(done.not_told_yet)}; a running peer tells them when they return")
+    if done.refused:
+        echo(f"refused, and still trusting that key: {', '.join(done.refused)}")
+        raise click.exceptions.Exit(1)
 
 
 @peers.command("policy")

@@ -53,8 +53,8 @@ async def join(settings: Settings, code: str) -> None:
     inviter = invites.parse(code)
     joined = await joining.join(settings, inviter)
     echo(f"paired with {inviter.name} ({signing.fingerprint(inviter.key)}) at {inviter.url}")
-    if joined.members:
-        echo(f"the team also has {', '.join(joined.members)}")
+    if inviter.is_team:
+        echo(f"joined its team; the other members so far: {', '.join(joined.members) or 'none'}")
     if joined.via:
         echo(f"{inviter.name} cannot dial us, so we collect our mail from it")
     elif joined.unreachable:

@@ -90,7 +90,7 @@ class Router:
         if message.expires_in is not None:
             deadline = time.monotonic() + message.expires_in
             probe = await self.probe(peer)
-            if probe.result == "retry":
+            if not probe.has_arrived:
                 return probe
             left = deadline - time.monotonic()
             if stopping.KIND in probe.takes:

@@ -10,7 +10,8 @@ from diploid_mesh.protocol import addresses, envelope, signing
 from diploid_mesh.text import encodable
 
 ROTATE, ADDRESS, INTRODUCE, REVOKE = "rotate", "address", "introduce", "revoke"
-#: News that stays true, and so waits for a peer however long that is away.
+#: News that stays true, and so waits for a peer however long that is away. It may wait ahead of word of our
+#: new key, so the previous key still signs it after the overlap.
 LASTING_KINDS = (ROTATE, ADDRESS, INTRODUCE, REVOKE)
 
 _HEADER = ("from", "to", "id", "kind")

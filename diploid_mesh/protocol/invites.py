@@ -10,6 +10,8 @@ from diploid_mesh.protocol import addresses, envelope, signing
 
 _PREFIX = "mesh1-"
 SECRET_BYTES = 16
+# As a URL's fragment, it is harmless to 0.2.0.
+_TEAM_MARK = "#team"
 
 
 @dataclass(frozen=True)
@@ -19,13 +21,18 @@ class Invite:
     key: signing.PublicKey
     #: In hex. It never travels; the joiner proves that it has it.
     secret: str
+    #: Joining gives the inviter a leader's powers, so the code itself must say it.
+    is_team: bool = False
 
     @property
     def id(self) -> str:
         return hashlib.sha256(self.secret.encode()).hexdigest()[:32]
 
     def code(self) -> str:
-        data = self.key.public_bytes_raw() + bytes.fromhex(self.secret) + f"{self.name} {self.url}".encode()
+        text = f"{self.name} {self.url}"
+        if self.is_team:
+            text += _TEAM_MARK
+        data = self.key.public_bytes_raw() + bytes.fromhex(self.secret) + text.encode()
         return _PREFIX + base64.urlsafe_b64encode(_checksum(data) + data).decode().rstrip("=")
 
 
@@ -42,7 +49,10 @@ def parse(code: str) -> Invite:
         name, _, url = data[32 + SECRET_BYTES :].decode().partition(" ")
         if code.startswith(_PREFIX) and checksum == _checksum(data) and envelope.is_name(name):
             key = signing.PublicKey.from_public_bytes(data[:32])
-            return Invite(name.lower(), addresses.checked_url(url), key, data[32 : 32 + SECRET_BYTES].hex())
+            secret, is_team = data[32 : 32 + SECRET_BYTES].hex(), url.endswith(_TEAM_MARK)
+            return Invite(
+                name.lower(), addresses.checked_url(url.removesuffix(_TEAM_MARK)), key, secret, is_team
+            )
     except ValueError:
         pass
     raise MeshError("that is not a whole invite code", cure="copy all that `diploid-mesh invite` printed")

@@ -21,6 +21,7 @@ Topic = Literal[
     "card",
     "member",
     "leader",
+    "refusing",
 ]
 
 

@@ -145,7 +145,9 @@ class Network:
     def __init__(self):
         self.open, self.tries, self.down = [], Counter(), False
 
-    async def request(self, method, url, *, body, **_):
+    async def request(self, method, url, *, body=None, **_):
+        if method == "OPTIONS":
+            return Response(405, {}, b"")
         id = re.search(r"\[id:([^]]+)]", json.loads(body)["text"])[1]
         self.tries[id] += 1
         answer = None

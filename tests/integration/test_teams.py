@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from diploid_mesh.actions import control, doctor, overview, pairing, sending, teams
+from diploid_mesh.actions import control, doctor, overview, pairing, rotation, sending, teams
 from diploid_mesh.directory.vault import Vault
 from diploid_mesh.errors import ConfigError, MeshError
 from diploid_mesh.mail.drafts import Caller, Draft
-from diploid_mesh.protocol import signing
+from diploid_mesh.protocol import invites, signing
 from diploid_mesh.protocol.frames import INTRODUCE, REVOKE, Frame
 from tests.support.nodes import stored
 from tests.support.outsider import Outsider
@@ -141,3 +141,38 @@ async def test_a_peer_that_moves_tells_the_others(peers):
     await peers.stop(await peers.start("bob"))
     bob = await peers.start("bob", port=free_port())
     await eventually(lambda: hub.own.vault.get("bob").url == bob.own.url)
+
+
+@pytest.mark.parametrize("dialable", [True, False])
+async def test_news_for_an_absent_member_outlives_the_leaders_rotation(peers, dialable):
+    hub, code = await peers.team("bob")
+    await peers.join("ann", invites.parse(code.code()), dialable=dialable)
+    await teams.revoke(hub, "bob")
+    await rotation.rotate(hub, overlap_hours=1e-6)
+    ann = await peers.start("ann")
+    await eventually(lambda: ann.own.vault.get("hub").key == hub.own.key.public_key())
+    assert not ann.own.vault.has("bob")
+
+
+async def test_a_member_that_refuses_a_revocation_is_not_called_told(peers):
+    hub, code = await peers.team("bob")
+    await peers.join("ann", code)
+    await control.set_policy(await peers.start("ann"), "hub", "block")
+    done = await teams.revoke(hub, "bob")
+    assert (done.told, done.refused) == ([], ["ann"])
+
+
+async def test_a_member_that_seldom_runs_can_write_to_a_later_one_sealed(peers):
+    _, code = await peers.team("ann")
+    await peers.join("cy", code)
+    ann = await peers.start("ann", role="client")
+    assert (await send(ann, "cy")).status == "queued"
+    assert await ann.cards.has_sealed("cy")
+
+
+async def test_a_second_relay_does_not_replace_the_first(peers):
+    await peers.team("bob")
+    other = await peers.start("other", relay=True)
+    joined = await peers.join("bob", await pairing.invite(other), dialable=False)
+    assert (joined.via, "must pair with the relay hub" in joined.unreachable) == (None, True)
+    assert Vault(peers.folder / "bob").get("bob").via == "hub"

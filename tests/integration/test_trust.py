@@ -221,4 +221,4 @@ async def test_a_message_cancelled_during_a_failing_try_stays_cancelled(nodes, v
     stub.script = [cancel_then_fail]
     assert (await status(ada, "lin"), await status(ada, "lin")) == ("failed", "delivered")
     assert [message.status for message in await stored(ada, direction="out")] == ["cancelled", "delivered"]
-    assert len(stub.seen) == 2
+    assert sum("text" in seen.json for seen in stub.seen) == 2

@@ -89,7 +89,7 @@ class HttpLink:
 
         url, reach = self._way_to(peer)
         if isinstance(parcel, Frame):
-            reply = await self._post(url, reach, body, past_overlap=parcel.kind == frames.ROTATE)
+            reply = await self._post(url, reach, body, past_overlap=parcel.kind in frames.LASTING_KINDS)
             outcome = replace(reply.outcome, answer=_proven(parcel, reply, peer.key).answer)
         else:
             is_dsn = key is None and dsn.is_dsn(parcel.body)
@@ -107,7 +107,9 @@ class HttpLink:
     async def probe(self, peer: Identity, asking_for: dict[str, Any], before: str = "") -> Outcome:
         """It is all that other implementations ever get of a frame."""
         frame = Frame(self._own.name, peer.name, new_id(), "probe", asking_for)
-        posted = await self._post(*self._way_to(peer), frame.body(), past_overlap=before == frames.ROTATE)
+        posted = await self._post(
+            *self._way_to(peer), frame.body(), past_overlap=before in frames.LASTING_KINDS
+        )
         reply = _proven(frame, posted, peer.key)
         if reply.answer is None and (reply.is_busy or reply.turns_us_away):
             return replace(reply.outcome, may_have_arrived=False)

@@ -175,8 +175,8 @@ class RelayLink:
 
     def _packed(self, peer: Identity, key: X25519PublicKey, parcel: Parcel, follows: str) -> str:
         packet = Packet(self._own.name, peer.name, parcel.id, follows, int(time.time()), body_of(parcel))
-        is_rotation = isinstance(parcel, Frame) and parcel.kind == frames.ROTATE
-        signed = packet.signed_by(self._own.keys(past_overlap=is_rotation))
+        is_lasting = isinstance(parcel, Frame) and parcel.kind in frames.LASTING_KINDS
+        signed = packet.signed_by(self._own.keys(past_overlap=is_lasting))
         return sealing.seal(signed, key, self._own.name, peer.name)
 
     async def _deposit(self, peer: Identity, data: dict[str, Any]) -> dict[str, Any]:
