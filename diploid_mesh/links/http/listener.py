@@ -69,10 +69,20 @@ def host_to_bind(own: Own, settings: Settings) -> str:
     known = own.identity
     if known and known.listen_host:
         return known.listen_host
-    in_url = addresses.host_of(settings.url or own.url or "")
-    if addresses.is_address(in_url) and machine.on_this_machine([in_url]):
+    url = settings.url or own.url or ""
+    in_url = addresses.host_of(url)
+    if addresses.is_address(in_url) and machine.on_this_machine([in_url]) and not _is_a_proxys(url, settings):
         return in_url
     return settings.host
+
+
+def _is_a_proxys(url: str, settings: Settings) -> bool:
+    """Whether something else on this machine, such as nginx, answers there and passes requests on to us."""
+    parts = urlsplit(url)
+    if parts.scheme == "https" and not settings.tls_cert:
+        return True
+    port = parts.port or (443 if parts.scheme == "https" else 80)
+    return bool(settings.url and settings.port and settings.port != port)
 
 
 def reserve_url(own: Own, settings: Settings) -> str:
