@@ -25,7 +25,7 @@ async def test_one_code_connects_two_laptops_and_the_hub_reads_nothing(internet,
 
     assert SECRET.upper() in ann.ask_from_python("bob", SECRET)
     async with ann.mcp() as tools:
-        result = await tools.call_tool("mesh_send", {"agent": "bob", "message": SECRET, "wait": 60})
+        result = await tools.call_tool("mesh_ask", {"agent": "bob", "message": SECRET})
         assert SECRET.upper() in str(result.content)
     assert "through the relay hub, sealed" in ann.run("doctor", status=None)
 
@@ -46,8 +46,9 @@ def test_mail_passes_between_laptops_that_are_never_up_together(internet, hub):
     bob.serve(SHOUT)
     until(lambda: len(bob.log()) == 2)
     bob.server.stop()
-    assert SECRET.upper() in ann.run("wait --timeout 60")
-    assert [line["status"] for line in ann.log() if line["direction"] == "out"] == ["delivered"]
+    ann.serve()
+    until(lambda: [line["status"] for line in ann.log()] == ["delivered", "pending"])
+    assert ann.log()[1]["body"] == SECRET.upper()
 
 
 def test_a_revoked_member_is_refused_by_all(internet, hub):
@@ -78,6 +79,7 @@ def test_doctor_on_a_laptop_with_a_relay_finds_nothing_wrong(internet, hub):
 
     bob.move("192.168.1.3", gateway="192.168.1.1")
     assert "NEW LEASE" in hub.run("send bob 'new lease' --wait 60")
+    assert "address has changed" in bob.server.output  # It did not sit out the poll on the dead connection.
 
 
 def test_without_a_relay_join_and_doctor_say_what_to_do_and_that_works(internet):

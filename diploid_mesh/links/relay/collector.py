@@ -15,6 +15,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
+from diploid_mesh.directory import machine
 from diploid_mesh.directory.identity import Identity
 from diploid_mesh.directory.own import Own
 from diploid_mesh.errors import ConfigError, MeshError, RejectedError, StoreError, UnreachableError
@@ -39,6 +40,7 @@ log = logging.getLogger(__name__)
 
 _SHORTEST_REST, _LONGEST_REST = 0.05, 10.0
 _FLUSH_SECONDS = 2.0
+_WATCH_SECONDS = 5.0
 
 
 class Collector:
@@ -50,6 +52,7 @@ class Collector:
         #: Those that the relay has yet to be given.
         self._verdicts: list[dict[str, Any]] = []
         self._reached_at = 0.0
+        self._addresses = set(machine.outer_addresses())
         self._judging: asyncio.Task[bool] | None = None
 
     @asynccontextmanager
@@ -102,7 +105,7 @@ class Collector:
                 asked["cards"] = self._cards.ours()
                 asked["after"] = position = 0  # Another relay counts differently.
             began = time.monotonic()
-            found = _packets_in(await self._call(asked))
+            found = _packets_in(await self._poll(asked))
             told = ours
 
             if found:
@@ -125,6 +128,20 @@ class Collector:
                 f"the vault has no URL for our relay {name}", cure="pair with it, or serve --via none"
             )
         return relay
+
+    async def _poll(self, asked: dict[str, Any]) -> dict[str, Any]:
+        """A connection from an address that we have lost gives no error, so we watch for that."""
+        call = asyncio.create_task(self._call(asked))
+        try:
+            while True:
+                await asyncio.wait([call], timeout=_WATCH_SECONDS)
+                if call.done():
+                    return call.result()
+                before, self._addresses = self._addresses, set(machine.outer_addresses())
+                if before - self._addresses:
+                    raise UnreachableError("this machine's address has changed")
+        finally:
+            call.cancel()
 
     async def _call(self, asked: dict[str, Any]) -> dict[str, Any]:
         sealing.require_available()
