@@ -35,7 +35,7 @@ def machine_addresses() -> list[str]:
 def outer_addresses() -> list[str]:
     """The IPv4 addresses that another machine might reach, the likeliest first."""
     routed = address_towards(_FAR_AWAY)
-    usable = []
+    usable: list[str] = []
     for address, adapter in _adapters_by_address().items():
         if address == routed:  # Whatever its adapter is called: a router's own network is "br-lan".
             usable.insert(0, address)
