@@ -86,7 +86,7 @@ def test_the_secret_admits_unseen_and_a_move_is_followed_but_no_impostor(network
     lin.server.says("accepted .* from ada")
     assert ada.server.output.count("claims the name lin") == 1
 
-    until(lambda: b"while you were away" in (tmp_path / "packets").read_bytes())
+    until(lambda: b'"kind":"sealed"' in (tmp_path / "packets").read_bytes())
     packets = (tmp_path / "packets").read_bytes()
     assert b"_diploid-mesh" in packets and b'"proof"' in packets
     logs = "".join(process.output for process in network.fleet.processes).encode()
