@@ -3,7 +3,7 @@ VENV ?= .venv
 NAME ?= demo
 BIN := $(VENV)/bin
 
-.PHONY: install system serve test agents nat chaos bench lint constraints clean
+.PHONY: install system serve test slow agents nat chaos bench lint constraints clean
 
 install: $(VENV)/.installed
 
@@ -23,7 +23,11 @@ system:
 	.ci/system-packages
 
 test: install system
-	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal -m "not slow" $(ARGS)
+
+# Kills, upgrades, short chaos runs and the other implementations.
+slow: install system
+	$(BIN)/pytest --numprocesses 3 --dist worksteal -m slow $(ARGS)
 
 # The real coding agents, from npm, against a scripted model.
 agents: install system
@@ -31,7 +35,8 @@ agents: install system
 	.ci/loopback-only $(BIN)/pytest --numprocesses 2 --dist worksteal $(or $(ARGS),tests/agents)
 
 # Laptops behind real NAT, in network namespaces. It needs root.
-nat: install system
+nat: install
+	.ci/system-packages nat
 	$(BIN)/pytest --numprocesses 3 --dist worksteal $(or $(ARGS),tests/nat)
 
 chaos: install system

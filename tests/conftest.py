@@ -54,6 +54,21 @@ def fleet(tmp_path, vault):
         yield processes
 
 
+# Each of these starts many processes. They are left out so that `make test` stays quick on a small machine.
+SLOW = (
+    "tests/chaos/",
+    "tests/fleet/",
+    "tests/acceptance/test_upgrade.py",
+    "tests/acceptance/test_requests.py",
+)
+
+
+def pytest_itemcollected(item):
+    has_processes_on_postgres = item.nodeid.startswith("tests/acceptance/") and "postgres" in item.name
+    if item.nodeid.startswith(SLOW) or has_processes_on_postgres:
+        item.add_marker(pytest.mark.slow)
+
+
 def pytest_generate_tests(metafunc):
     wanted = (
         metafunc.definition.get_closest_marker("both_databases")
