@@ -25,7 +25,8 @@ def test_two_vaults_pair_with_one_code_and_talk(fleet, tmp_path):
     (code,) = ada.serve("--exec", "echo pong").run("invite").stdout.splitlines()
     assert lin.run("join", code, "--port", lin.port).stdout.startswith("paired with ada")
     assert lin.serve().run("send", "ada", "ping", "--wait", 60).stdout == "pong\n"
-    assert doctor(*lin.identity, status=0)["peer ada"]["detail"] == "reachable, knows our key, clocks agree"
+    found = doctor(*lin.identity, status=0)["peer ada"]["detail"]
+    assert found == "reachable, knows our key, clocks agree; mail goes directly, sealed"
 
     assert "updated: lin" in cli("rotate-key", *ada.identity).stdout
     assert doctor(*ada.identity, status=0)["peer lin"]["ok"]

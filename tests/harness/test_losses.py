@@ -70,6 +70,7 @@ def test_an_acp_error_and_a_dying_child(fleet, bob, stub):
     assert ada.settled(4) == [("0", "done"), ("1", "done"), ("2", "failed"), ("3", "done")]
     assert ada.agent.texts("finished") == [error, die, "after"]
     assert runs(ada)[:4] == [(error, False), (error, True), (die, False), (die, True)]
+    until(lambda: stub.seen)
     assert [(seen.tokens["ref"], seen.headers["x-mesh-dsn"]) for seen in stub.seen] == [("2", "1")]
 
 
