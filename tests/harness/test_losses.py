@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.harness import Harness, script, send
 from tests.support.outsider import Outsider
+from tests.support.waiting import until
 
 
 @pytest.fixture
