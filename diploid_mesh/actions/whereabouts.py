@@ -91,7 +91,7 @@ async def _take_address(node: Node, sender: Sender, frame: Frame) -> dict[str, A
         )
         await node.store.write(teams.introduce, node, moved)
         await node.store.write(lanes.hurry, known.name)
-        log.info("%s has moved: %s", known.name, fields.get("url") or f"its relay is {via or 'none'}")
+        log.info("%s moved to %s", known.name, moved.via or moved.url)
     return {}
 
 
