@@ -158,27 +158,26 @@ def others_claims(tx: Tx, direction: Direction) -> list[Claim]:
     return [Claim(owner, seq, bool(is_overdue)) for owner, seq, is_overdue in rows]
 
 
-def holds(tx: Tx, item: Item) -> bool:
-    """Whether the claim that gave us `item` is still ours."""
+def _lane_meets(tx: Tx, item: Item, condition: str) -> bool:
     row = tx.one(
-        f"SELECT 1 FROM lanes WHERE {_THIS} AND owner = :owner AND working_on = :seq",
+        f"SELECT 1 FROM lanes WHERE {_THIS} AND {condition}",
         direction=item.direction,
         name=item.queue,
-        owner=tx.owner,
         seq=item.seq,
+        owner=tx.owner,
+        now=tx.now,
     )
     return row is not None
+
+
+def holds(tx: Tx, item: Item) -> bool:
+    """Whether the claim that gave us `item` is still ours."""
+    return _lane_meets(tx, item, "owner = :owner AND working_on = :seq")
 
 
 def is_worked_on(tx: Tx, item: Item) -> bool:
     """Whether any process has claimed the lane for this item."""
-    row = tx.one(
-        f"SELECT 1 FROM lanes WHERE {_THIS} AND owner IS NOT NULL AND working_on = :seq",
-        direction=item.direction,
-        name=item.queue,
-        seq=item.seq,
-    )
-    return row is not None
+    return _lane_meets(tx, item, "owner IS NOT NULL AND working_on = :seq")
 
 
 def release(
@@ -220,13 +219,7 @@ def resting_topic(item: Item) -> str:
 
 
 def is_resting(tx: Tx, item: Item) -> bool:
-    row = tx.one(
-        f"SELECT 1 FROM lanes WHERE {_THIS} AND owner IS NULL AND NOT {_TIME_IS_UP}",
-        direction=item.direction,
-        name=item.queue,
-        now=tx.now,
-    )
-    return row is not None
+    return _lane_meets(tx, item, f"owner IS NULL AND NOT {_TIME_IS_UP}")
 
 
 def failing_for(tx: Tx, item: Item) -> float:
