@@ -13,7 +13,7 @@ $(BIN)/uv:
 
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python \
-		--constraint constraints.txt --editable '.[dev,diploid,acp,postgres,embeddings]'
+		--constraint constraints.txt --editable '.[dev,diploid,a2a,acp,postgres,embeddings]'
 	touch $@
 
 serve: install

@@ -11,7 +11,7 @@ _FIELDS = ("message_id", "peer")
 
 def about(message_id: str | None, peer: str) -> dict[str, str | None]:
     """A log call's `extra`."""
-    return dict(zip(_FIELDS, (message_id, peer), strict=True))
+    return {"message_id": message_id, "peer": peer}
 
 
 class _LineFormatter(logging.Formatter):

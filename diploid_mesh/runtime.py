@@ -132,7 +132,7 @@ async def listening(node: Node) -> AsyncIterator[str]:
     from diploid_mesh.links.http.endpoint import Endpoint
 
     token = await asyncio.to_thread(access.token, node.settings, node.state_path)
-    watched = monitoring.router(node.store, node.tasks, node.receiver.answers, token)
+    watched = monitoring.routes(node.store, node.tasks, node.receiver.answers, token)
     endpoint = Endpoint(node.receiver.receive, node.receiver.about)
     async with listener.listening(node.own, node.settings, endpoint, watched) as port:
         url = await listener.register(node.own, node.settings, port)

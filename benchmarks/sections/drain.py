@@ -1,4 +1,4 @@
-"""One peer's backlog is stored first, and then worked off in order, one message at a time: an inbox by a
+"""One peer's backlog is stored first, and then worked off in order: an inbox by a
 Python handler that does nothing, an outbox to a second `diploid-mesh serve`. Timed from the first message
 to the last, in one run."""
 

@@ -262,7 +262,10 @@ class MeshNode:
     @cached_property
     def router(self) -> APIRouter:
         """The mesh routes, for `app.include_router`. Start the node in that app's lifespan."""
-        return Endpoint(self._receive, self._about).router(wire.ROUTES)
+        router = APIRouter()
+        for route in Endpoint(self._receive, self._about).routes(wire.ROUTES):
+            router.add_route(route.path, route.endpoint, route.methods)
+        return router
 
     def _about(self) -> dict[str, Any]:
         if self._running is None:

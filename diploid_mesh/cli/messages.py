@@ -143,8 +143,6 @@ def _show_answers(results: list[AskResult], as_json: bool) -> None:
                 echo(f"{label}: {line}")
             for path in result.attachments:
                 echo(f"{result.to} (file): {path}")
-            for path in result.attachments:
-                echo(f"{result.to} (file): {path}")
     _exit_unless_answered(results)
 
 

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock
 
@@ -18,6 +19,13 @@ from diploid_mesh.protocol import addresses, envelope, signing
 _FILE = "identity.yaml"
 
 
+class _Cached(NamedTuple):
+    identity: Identity
+    stamp: files.Stamp | None
+    #: If it is not, a new file in the first folder would win over it.
+    is_in_first_folder: bool
+
+
 class Vault:
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -26,22 +34,22 @@ class Vault:
         # The second is where an older README told users to put identities.
         self._folders = (root / "mesh" / "agents", root / "agents")
         self._listings: dict[Path, tuple[files.Stamp | None, dict[str, str]]] = {}
-        self._cache: dict[str, tuple[files.Stamp | None, Identity]] = {}
+        self._cache: dict[str, _Cached] = {}
 
     def get(self, name: str) -> Identity | None:
         """The identity as it is on disk now. Raises ConfigError if its file is broken."""
         name = name.lower()
-        if cached := self._cache.get(name):
-            stamp, known = cached
-            if known.path.parents[1] == self._folders[0] and files.stamp(known.path) == stamp:
-                return known
+        cached = self._cache.get(name)
+        if cached and cached.is_in_first_folder and files.stamp(cached.identity.path) == cached.stamp:
+            return cached.identity
         path = next(self._paths(name), None)
         if path is None:
             return None
         current = files.stamp(path)
-        if not cached or (cached[0], cached[1].path) != (current, path):
-            self._cache[name] = current, identity.read(name, path)
-        return self._cache[name][1]
+        if not cached or (cached.stamp, cached.identity.path) != (current, path):
+            cached = _Cached(identity.read(name, path), current, path.parents[1] == self._folders[0])
+            self._cache[name] = cached
+        return cached.identity
 
     def has(self, name: str) -> bool:
         return next(self._paths(name), None) is not None

@@ -15,15 +15,15 @@ from diploid_mesh.directory.trust import Directory
 from diploid_mesh.errors import AddressBlockedError, ConfigError, UnreachableError
 from diploid_mesh.links.http.link import HttpLink
 from diploid_mesh.links.relay.link import RelayLink
-from diploid_mesh.mail import progress, stopping
+from diploid_mesh.mail import batches, progress, stopping
 from diploid_mesh.mail.parcels import NOT_TAKEN, Parcel
 from diploid_mesh.protocol import addresses, attachments, wire
 from diploid_mesh.protocol.answers import Outcome
 from diploid_mesh.protocol.envelope import Envelope
 from diploid_mesh.protocol.frames import Frame
 
-# The peer has itself asked for these.
-_EXPECTED_KINDS = (progress.KIND, attachments.PIECE)
+# The peer has itself asked for these, or has named them in its last receipt.
+_EXPECTED_KINDS = (progress.KIND, attachments.PIECE, batches.KIND)
 
 
 class Router:
@@ -35,6 +35,13 @@ class Router:
         if peer.via and (peer.via == self._name or self._directory.vault.has(peer.via)):
             return peer.via
         return None
+
+    def is_direct(self, peer: str) -> bool:
+        try:
+            identity = self._directory.vault.get(peer)
+        except ConfigError:
+            return False
+        return identity is not None and not self.relay_for(identity)
 
     async def deliver(self, peer: str, parcel: Parcel) -> Outcome:
         # People edit the vault by hand, so only a peer that is gone altogether fails its mail.

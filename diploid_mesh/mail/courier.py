@@ -7,6 +7,8 @@ After each try, the link's Outcome decides:
     unknown-sender        The recipient does not know us, perhaps not yet. We retry for a grace period.
     failed                The recipient has refused it, and means it.
 
+A backlog goes in batches while that works (see `batches`).
+
 Frames travel in the same way, in lanes of their own. They are simply dropped where a message would fail.
 """
 
@@ -20,7 +22,7 @@ from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from diploid_mesh.errors import StoreError
-from diploid_mesh.mail import failures, lifecycle, progress, stopping
+from diploid_mesh.mail import batches, failures, lifecycle, progress, stopping
 from diploid_mesh.mail.parcels import Link, Parcel
 from diploid_mesh.mail.uploading import Transfer
 from diploid_mesh.mail.workers import Cut, Item, Job, Settle, Workers
@@ -109,6 +111,8 @@ class _Courier(Workers[Item, Job]):
 class _Try(NamedTuple):
     message: Message
     started_at: float
+    #: Whether more wait behind it, for a peer that has just taken a message and takes batches.
+    may_batch: bool
 
 
 class Courier(_Courier[Message, _Try]):
@@ -141,17 +145,23 @@ class Courier(_Courier[Message, _Try]):
         if stopping.is_expired(tx, item) and not item.unsure:
             stopping.expire(tx, item, self._name, self._settings)
             return None
-        return _Try(item, tx.now)
+        totals = peers.totals(tx, item.peer)
+        takes_batches = batches.KIND in (totals.takes or "").split()
+        return _Try(item, tx.now, totals.queued > 1 and takes_batches and totals.last_error is None)
 
     async def work(self, job: _Try) -> Settle:
         message = job.message
+        if job.may_batch and self._link.is_direct(message.peer):
+            taken = await self._try_batch(message)
+            if taken:
+                return partial(self._settle_batch, job=job, taken=taken)
         if message.files:
             result = await Transfer(self._name, self._store, self._try, message).run()
             if isinstance(result, Outcome):
                 return partial(self._settle, job=job, outcome=result)
             if result == "stopped":
                 return partial(lanes.release, item=message)  # If it has expired, the next claim sees to that.
-        envelope = replace(message.envelope(self._name), id=message.wire_id, wants_reports=True)
+        envelope = batches.as_sent(message, self._name)
         if message.expires_at is not None:
             try:
                 envelope = replace(envelope, expires_in=await self._seconds_until(message.expires_at))
@@ -159,6 +169,23 @@ class Courier(_Courier[Message, _Try]):
                 return partial(lanes.release, item=message)
         outcome = await self._try(message.peer, envelope)
         return partial(self._settle, job=job, outcome=outcome)
+
+    async def _try_batch(self, head: Message) -> list[tuple[Message, Outcome]]:
+        """The messages that the recipient took, each with its receipt."""
+        try:
+            batch = await self._store.write(batches.gather, head)
+        except StoreError:
+            return []
+        if not batch:
+            return []
+        outcome = await self._try(head.peer, batches.frame_for(batch, self._name))
+        return list(zip(batch, batches.receipts_in(outcome), strict=False))
+
+    def _settle_batch(self, tx: Tx, job: _Try, taken: list[tuple[Message, Outcome]]) -> None:
+        peers.note_reached(tx, job.message.peer)
+        for message, receipt in taken:
+            self._arrived(tx, messages.get(tx, message.seq), receipt, job.started_at)
+        lanes.release(tx, job.message)
 
     async def _seconds_until(self, moment: float) -> float:
         """Never too many. A slow commit, an upload or a freeze may have passed since the try began."""

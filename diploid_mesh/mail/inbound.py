@@ -10,7 +10,7 @@ import logging
 from typing import Any, NamedTuple
 
 from diploid_mesh.errors import RejectedError
-from diploid_mesh.mail import failures, gate, intake, lifecycle, presence, threads
+from diploid_mesh.mail import batches, failures, gate, intake, lifecycle, presence, threads
 from diploid_mesh.mail.parcels import FrameHandler, Parcel, Sender
 from diploid_mesh.protocol import attachments, dsn
 from diploid_mesh.protocol.envelope import Envelope
@@ -37,7 +37,7 @@ class Inbound:
     def __init__(self, settings: Settings, store: Store) -> None:
         self._settings, self._store = settings, store
         #: By kind. A plug-in adds the kinds that it takes.
-        self.frames: dict[str, FrameHandler] = {"probe": self._probed}
+        self.frames: dict[str, FrameHandler] = {"probe": self._probed, batches.KIND: self._take_batch}
         files = intake.Intake(settings, store)
         self.frames |= {attachments.OFFER: files.take_offer, attachments.PIECE: files.take_piece}
 
@@ -48,14 +48,7 @@ class Inbound:
         admitted = await self._store.write(admit, parcel, self._settings)
         if isinstance(admitted, RejectedError):
             raise admitted
-        if isinstance(admitted, Message):
-            log.info(
-                "accepted %s from %s for chat %s",
-                admitted.id,
-                sender.name,
-                admitted.chat_id,
-                extra=admitted.logged,
-            )
+        _log_if_new(admitted)
         return admitted
 
     async def refuse_if_blocked(self, name: str) -> None:
@@ -73,12 +66,47 @@ class Inbound:
             )
         return await self.frames[frame.kind](sender, frame)
 
+    async def _take_batch(self, sender: Sender, frame: Frame) -> dict[str, Any]:
+        taken = await self._store.write(_admit_in_order, batches.envelopes_in(frame), self._settings)
+        for admitted in taken:
+            _log_if_new(admitted)
+        return {"receipts": [{"status": status_of(each), "progress": each.progress} for each in taken]}
+
     async def _probed(self, sender: Sender, frame: Frame) -> dict[str, Any]:
         await self._store.write(lanes.hurry, sender.name)
         answer = {"kinds": sorted(self.frames), "now": await self._store.read(lambda tx: tx.now)}
         if frame.data.get("presence") is True:
             answer |= await self._store.read(presence.ours)
         return answer
+
+
+def status_of(admitted: Message | Duplicate) -> str:
+    """The word for it in a receipt."""
+    if isinstance(admitted, Duplicate):
+        return "duplicate"
+    return "accepted"
+
+
+def _log_if_new(admitted: Message | Duplicate) -> None:
+    if isinstance(admitted, Message) and log.isEnabledFor(logging.INFO):
+        log.info(
+            "accepted %s from %s for chat %s",
+            admitted.id,
+            admitted.peer,
+            admitted.chat_id,
+            extra=admitted.logged,
+        )
+
+
+def _admit_in_order(tx: Tx, envelopes: list[Envelope], settings: Settings) -> list[Message | Duplicate]:
+    """Up to the first refusal, since nothing may overtake a message that will come again."""
+    taken: list[Message | Duplicate] = []
+    for envelope in envelopes:
+        admitted = admit(tx, envelope, settings)
+        if isinstance(admitted, RejectedError):
+            break
+        taken.append(admitted)
+    return taken
 
 
 def admit(tx: Tx, envelope: Envelope, settings: Settings) -> Message | Duplicate | RejectedError:

@@ -148,7 +148,7 @@ def create(
     fields |= _progress(message, row)
     if envelope.wants_reports and direction == "in":
         fields["reported"] = fields.get("progress", "nothing")  # The receipt tells it.
-    message = messages.insert(tx, message._replace(lane=_lane(message), **fields))
+    message = messages.insert(tx, message._replace(lane=_lane(message, message.status), **fields))
     _keep_in_step(tx, None, message)
     if parent and parent.direction != direction and kind == "message" and not parent.answered:
         _note_answered(tx, parent)
@@ -159,7 +159,7 @@ def apply(tx: Tx, message: Message, event: Event, **changes: Any) -> Message:
     """`message` must have been read in this transaction. `changes` are other columns to write with it."""
     row = _row(message.direction, event, message.status)
     status = cast(Status, row.after)
-    changes = {"lane": _lane(message._replace(status=status)), "updated_at": tx.now} | changes
+    changes = {"lane": _lane(message, status), "updated_at": tx.now} | changes
     moved = messages.write_status(tx, message, status, **_progress(message, row) | changes)
     _keep_in_step(tx, message, moved)
     return moved
@@ -197,16 +197,17 @@ def _note_answered(tx: Tx, question: Message) -> None:
     messages.amend(tx, question, answered=1, progress="answered", reported=None)
 
 
-def _lane(message: Message) -> str | None:
-    if message.status in _IN_A_LANE:
+def _lane(message: Message, status: Status) -> str | None:
+    if status in _IN_A_LANE:
         return message.queue
     return None
 
 
 def _keep_in_step(tx: Tx, before: Message | None, after: Message) -> None:
+    was = NEW if before is None else before.status
+
     def change_in(*statuses: str) -> int:
-        was_in = before is not None and before.status in statuses
-        return (after.status in statuses) - was_in
+        return (after.status in statuses) - (was in statuses)
 
     is_new_message = before is None and after.kind == "message"
     backlog = change_in(*messages.BACKLOG)

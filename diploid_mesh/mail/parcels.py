@@ -32,3 +32,6 @@ FrameHandler = Callable[[Sender, Frame], Awaitable[dict[str, Any]]]
 class Link(Protocol):
     async def deliver(self, peer: str, parcel: Parcel) -> Outcome:
         """Try once. Whatever goes wrong on the way is an Outcome, and is not raised."""
+
+    def is_direct(self, peer: str) -> bool:
+        """Whether the peer itself answers each request, which a batch needs."""

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal, TypeVar, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 from diploid_mesh.errors import RejectedError
 from diploid_mesh.protocol.attachments import Attachment
@@ -10,6 +10,8 @@ from diploid_mesh.text import one_line
 
 Action = Literal["do", "info"]
 Reply = Literal["yes", "no", "end"]
+_ACTIONS: tuple[Action, ...] = get_args(Action)
+_REPLIES: tuple[Reply, ...] = get_args(Reply)
 
 #   envelope = "[mesh]" *( "[" name [ ":" value ] "]" ) [ ( SP / LF / CRLF ) body ]
 # Unknown tokens may hold anything but brackets, so that a later sender's additions are skipped.
@@ -75,7 +77,8 @@ class Envelope:
         return f"{_PREFIX}{header} {self.body}"
 
 
-def parse(text: str) -> Envelope:
+def parse(text: str, **beside: Any) -> Envelope:
+    """`beside` are the fields that travel beside the text."""
     if not text.startswith(_PREFIX):
         raise _malformed(f"it must start with {_PREFIX}")
     tokens: dict[str, str] = {}
@@ -100,12 +103,13 @@ def parse(text: str) -> Envelope:
         sender=tokens["from"].lower(),
         recipient=tokens["to"].lower(),
         id=tokens["id"],
-        action=_choice("action", tokens.get("action", "info"), get_args(Action)),
-        reply=_choice("reply", tokens.get("reply", "no"), get_args(Reply)),
+        action=_choice("action", tokens.get("action", "info"), _ACTIONS),
+        reply=_choice("reply", tokens.get("reply", "no"), _REPLIES),
         ref=tokens.get("ref"),
         session=tokens.get("session"),
         from_session=tokens.get("from_session"),
         body=text[separator.end() :],
+        **beside,
     )
 
 

@@ -21,7 +21,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from diploid_mesh.errors import ConfigError, RejectedError
-from diploid_mesh.protocol import signing
+from diploid_mesh.protocol import frames, signing
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives import hpke
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 IS_AVAILABLE = importlib.util.find_spec("cryptography.hazmat.primitives.hpke") is not None
 
 #: The frame that carries a sealed parcel.
-KIND = "sealed"
+KIND = frames.SEALED
 
 _SUITE_NAME = "x25519-sha256-chacha20poly1305"
 _MAX_CARDS = 2

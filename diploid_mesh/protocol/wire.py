@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from diploid_mesh.errors import RejectedError
@@ -89,9 +89,8 @@ def parse(body: bytes, headers: Mapping[str, str], *, now: float, window: float)
     if not isinstance(signer, str) or not envelope.is_value(signer):
         raise RejectedError(400, f'"from" must be the name of the sender: {envelope.VALUE_RULE}')
     content = _content(payload)
-    if len(body) > MAX_REQUEST_BYTES and not (
-        isinstance(content, Frame) and content.kind in ("sealed", "deposit")
-    ):
+    holds_a_seal = isinstance(content, Frame) and content.kind in (frames.SEALED, frames.DEPOSIT)
+    if len(body) > MAX_REQUEST_BYTES and not holds_a_seal:
         raise too_large()
     timestamp = headers.get("x-mesh-timestamp", "")
     _check_timestamp(timestamp, now, window)
@@ -112,11 +111,15 @@ def enclosed(body: bytes, sender: str, recipient: str) -> Envelope | Frame:
 def _content(payload: dict[str, Any]) -> Envelope | Frame:
     if "kind" in payload and "text" not in payload:
         return frames.parse(payload)
+    return envelope_in(payload)
+
+
+def envelope_in(payload: dict[str, Any]) -> Envelope:
     text = payload.get("text")
     if not isinstance(text, str):
         raise RejectedError(400, '"text" must be a string that holds a [mesh] envelope')
-    return replace(
-        envelope.parse(encodable(text)),
+    return envelope.parse(
+        encodable(text),
         hops=_hops(payload.get("hops")),
         wants_reports=payload.get("reports") is True,
         expires_in=seconds_in(payload, "expires_in"),
@@ -169,7 +172,7 @@ def describe_skew(seconds: float) -> str:
     return f"{-seconds:.0f} s behind"
 
 
-def message_body(message: Envelope) -> bytes:
+def message_fields(message: Envelope) -> dict[str, Any]:
     fields: dict[str, Any] = {"from": message.sender, "text": message.text()}
     for name in ("hops", "expires_in", "expires_at"):
         if getattr(message, name) is not None:
@@ -178,10 +181,17 @@ def message_body(message: Envelope) -> bytes:
         fields["failure"] = True
     if message.files:
         fields["files"] = attachments.as_fields(message.files)
-    body = signing.canonical_json(fields | {"reports": True})
-    # A message that only just fits can do without reports.
-    if message.wants_reports and len(body) <= MAX_REQUEST_BYTES:
+    if message.wants_reports:
+        fields["reports"] = True
+    return fields
+
+
+def message_body(message: Envelope) -> bytes:
+    fields = message_fields(message)
+    body = signing.canonical_json(fields)
+    if len(body) <= MAX_REQUEST_BYTES:
         return body
+    fields.pop("reports", None)  # A message that only just fits can do without reports.
     return signing.canonical_json(fields)
 
 

@@ -12,6 +12,7 @@ Each opening of the store has an owner name, "role-pid-random", with which it ma
 """
 
 import os
+import re
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -21,6 +22,8 @@ from typing import Any, Protocol, TypeVar
 
 Row = Sequence[Any]
 T = TypeVar("T")
+
+PARAMETER = re.compile(r"(?<![:\w]):([A-Za-z_]\w*)")
 
 
 def new_owner(role: str) -> str:
@@ -118,7 +121,11 @@ class Database(ABC):
 
     @abstractmethod
     def writing(self) -> AbstractContextManager[Tx]:
-        """A transaction that is on disk when the block ends; other processes are told of its topics."""
+        """A transaction that is on disk when the block ends."""
+
+    @abstractmethod
+    def tell_others(self) -> None:
+        """Wake the other processes, after a transaction that has announced something."""
 
     @abstractmethod
     def reading(self) -> AbstractContextManager[Tx]:

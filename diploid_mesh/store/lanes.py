@@ -17,7 +17,7 @@ The direction doubles as the topic that says that a lane may be due.
 from collections.abc import Collection
 from typing import Literal, NamedTuple, Protocol
 
-from diploid_mesh.store.database import Tx
+from diploid_mesh.store.database import Row, Tx
 
 Direction = Literal["in", "out", "frames"]
 
@@ -76,17 +76,13 @@ def open_lane(tx: Tx, direction: Direction, name: str) -> None:
 
 def claim(tx: Tx, direction: Direction, *, limit: int, among: Collection[str] | None = None) -> list[int]:
     """Take due lanes, longest waiting first, until we hold `limit`. Returns the item to work on in each."""
-    due = _due(tx, direction, limit, among)
-    if not due:
-        return []
-    held = tx.value(
-        "SELECT count(*) FROM lanes WHERE direction = :direction AND owner = :owner",
-        direction=direction,
-        owner=tx.owner,
-    )
     claimed = []
-    for name, chosen in due[: max(0, limit - held)]:
-        seq = _next_item(tx, direction, name, chosen)
+    for name, chosen, oldest in _due(tx, direction, limit, among):
+        seq = oldest
+        if chosen is not None and tx.one(
+            f"SELECT 1 {_ITEMS[direction]} AND seq = :seq", name=name, seq=chosen
+        ):
+            seq = chosen
         if seq is None:
             tx.run(f"DELETE FROM lanes WHERE {_THIS}", direction=direction, name=name)
             continue
@@ -104,34 +100,32 @@ def claim(tx: Tx, direction: Direction, *, limit: int, among: Collection[str] | 
     return claimed
 
 
-def _due(
-    tx: Tx, direction: Direction, limit: int, among: Collection[str] | None
-) -> list[tuple[str, int | None]]:
+def _due(tx: Tx, direction: Direction, limit: int, among: Collection[str] | None) -> list[Row]:
+    """As many as we have room for: each lane's name, the item that was chosen to go next, and its oldest."""
+    oldest = _oldest(direction).replace(":name", "lanes.name")
+    held = "SELECT count(*) FROM lanes WHERE direction = :direction AND owner = :owner"
     due = (
-        "SELECT name, working_on FROM lanes WHERE direction = :direction AND owner IS NULL AND due_at <= :now"
+        f"SELECT ({held}), name, working_on, ({oldest}) FROM lanes "
+        "WHERE direction = :direction AND owner IS NULL AND due_at <= :now"
     )
+    values = {"direction": direction, "owner": tx.owner, "now": tx.now}
+    rows: list[Row] = []
     if among is None:
-        rows = list(
-            tx.all(f"{due} ORDER BY due_at LIMIT :limit", direction=direction, now=tx.now, limit=limit)
-        )
-    else:
-        rows = []
-        for name in among:
-            rows += tx.all(f"{due} AND name = :name", direction=direction, now=tx.now, name=name)
-    return [(name, chosen) for name, chosen in rows[:limit]]
+        rows += tx.all(f"{due} ORDER BY due_at LIMIT :limit", limit=limit, **values)
+    for name in among or ():
+        rows += tx.all(f"{due} AND name = :name", name=name, **values)
+    if not rows:
+        return []
+    room = max(0, limit - rows[0][0])
+    return [row[1:] for row in rows[:room]]
 
 
-def _next_item(tx: Tx, direction: Direction, name: str, chosen: int | None = None) -> int | None:
-    """The `chosen` item if it is still in the lane, and otherwise the oldest."""
-    items = f"SELECT seq {_ITEMS[direction]}"
-    if chosen is not None and tx.one(f"{items} AND seq = :seq", name=name, seq=chosen):
-        return chosen
-    oldest: int | None = tx.value(f"{items} ORDER BY seq LIMIT 1", name=name)
-    return oldest
+def _oldest(direction: Direction) -> str:
+    return f"SELECT seq {_ITEMS[direction]} ORDER BY seq LIMIT 1"
 
 
 def is_first(tx: Tx, item: Item) -> bool:
-    return _next_item(tx, item.direction, item.queue) == item.seq
+    return bool(tx.value(_oldest(item.direction), name=item.queue) == item.seq)
 
 
 def renew(tx: Tx, direction: Direction) -> None:

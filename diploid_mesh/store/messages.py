@@ -164,6 +164,7 @@ class Message(NamedTuple):
 
 
 _COLUMNS = ", ".join(Message._fields)
+_BY_SEQ = f"SELECT {_COLUMNS} FROM messages WHERE seq = :seq"
 _NO_DEFAULT = {"chat_id", "size", "hops", "body", "created_at", "queued_at", "updated_at"}
 
 
@@ -176,7 +177,7 @@ def select(tx: Tx, condition: str, /, **values: Any) -> list[Message]:
 
 
 def _read(tx: Tx, row: Row) -> Message:
-    message = Message(*row)
+    message = Message._make(row)
     if message.folder is None:
         return message
     return message._replace(folder=str(tx.files_path / message.folder))
@@ -188,7 +189,7 @@ def first(tx: Tx, condition: str, /, **values: Any) -> Message | None:
 
 
 def get(tx: Tx, seq: int) -> Message:
-    return select(tx, "seq = :seq", seq=seq)[0]
+    return _read(tx, tx.all(_BY_SEQ, seq=seq)[0])
 
 
 def find(tx: Tx, seq: int | None) -> Message | None:
@@ -219,6 +220,25 @@ def in_outbox(tx: Tx, peer: str, *, limit: int) -> list[tuple[int, str]]:
         limit=limit,
     )
     return [(seq, id) for seq, id in rows]
+
+
+def start_of_outbox(tx: Tx, peer: str, *, limit: int, max_size: int) -> list[Message]:
+    """Oldest first, up to `max_size` bytes of text."""
+    queued = "direction = 'out' AND lane = :peer"
+    sizes = tx.all(f"SELECT seq, size FROM messages WHERE {queued} ORDER BY seq LIMIT :n", peer=peer, n=limit)
+    last = 0
+    for seq, size in sizes:
+        max_size -= size
+        if max_size < 0:
+            break
+        last = seq
+    return select(tx, f"{queued} AND seq <= :last ORDER BY seq", peer=peer, last=last)
+
+
+def mark_unsure(tx: Tx, peer: str, *, last: int) -> None:
+    """For the start of a peer's outbox."""
+    query = "UPDATE messages SET unsure = 1 WHERE direction = 'out' AND lane = :peer AND seq <= :last"
+    tx.run(query, peer=peer, last=last)
 
 
 def with_status(tx: Tx, status: Status, *, peer: str | None, limit: int) -> list[Message]:
@@ -311,10 +331,14 @@ def write_status(tx: Tx, message: Message, status: Status, **changes: Any) -> Me
 
 
 def _update(tx: Tx, message: Message, changes: dict[str, Any]) -> Message:
-    assignments = ", ".join(f"{name} = :{name}" for name in changes)
-    tx.run(f"UPDATE messages SET {assignments} WHERE seq = :seq", seq=message.seq, **changes)
+    tx.run(_update_statement(tuple(changes)), seq=message.seq, **changes)
     tx.announce(CHANGED, message.topic)
     return message._replace(**changes)
+
+
+@cache
+def _update_statement(columns: tuple[str, ...]) -> str:
+    return f"UPDATE messages SET {', '.join(f'{name} = :{name}' for name in columns)} WHERE seq = :seq"
 
 
 # For retention, which goes through the table in stretches. A lane may still be claimed for a finished

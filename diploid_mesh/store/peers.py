@@ -68,12 +68,13 @@ def add_to_totals(tx: Tx, name: str, change: Change) -> None:
     tx.run(_ADD, name=name, contact=tx.now if change.received else None, **change._asdict())
 
 
-def note_reached(tx: Tx, name: str, takes: Collection[str]) -> None:
+def note_reached(tx: Tx, name: str, takes: Collection[str] | None = None) -> None:
+    """`takes` is None if the peer has not said this time."""
     tx.run(
-        "UPDATE peers SET last_error = NULL, unknown_since = NULL, last_contact = :now, takes = :takes "
-        "WHERE name = :name",
+        "UPDATE peers SET last_error = NULL, unknown_since = NULL, last_contact = :now, "
+        "takes = coalesce(:takes, takes) WHERE name = :name",
         name=name,
-        takes=" ".join(takes),
+        takes=None if takes is None else " ".join(takes),
         now=tx.now,
     )
 

@@ -1,7 +1,6 @@
 """PostgreSQL, for several replicas of one identity. Each identity has a schema of its own."""
 
 import hashlib
-import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -17,7 +16,7 @@ from psycopg.pq import Ping
 from psycopg.sql import Identifier
 
 from diploid_mesh.errors import ConfigError, StoreError, StoreNotUpError
-from diploid_mesh.store.database import Cursor, Database, Row, T, Tx
+from diploid_mesh.store.database import PARAMETER, Cursor, Database, Row, T, Tx
 from diploid_mesh.store.lease import Lease
 from diploid_mesh.text import one_line
 
@@ -51,7 +50,7 @@ class _Unescaper(Loader):
 
 @lru_cache(maxsize=512)
 def _placeholders(sql: str) -> str:
-    return re.sub(r"(?<![:\w]):(\w+)", r"%(\1)s", sql.replace("%", "%%"))
+    return PARAMETER.sub(r"%(\1)s", sql.replace("%", "%%"))
 
 
 def _execute(connection: Connection, sql: str, values: dict[str, Any]) -> Cursor:
@@ -189,6 +188,9 @@ class Postgres(Database):
         with suppress(_NeedsSnapshot), self._translated():
             return query(Tx(execute_alone, self, time.monotonic() + self._clock_offset))
         return super().read(query)
+
+    def tell_others(self) -> None:
+        """The transaction's own NOTIFY has done that."""
 
     def insert(self, tx: Tx, sql: str, values: dict[str, Any]) -> int:
         return int(tx.value(f"{sql} RETURNING seq", **values))

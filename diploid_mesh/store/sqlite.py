@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,24 @@ from filelock import FileLock
 
 from diploid_mesh import files
 from diploid_mesh.errors import ConfigError, StoreError
-from diploid_mesh.store.database import Database, Row, Tx, new_owner
+from diploid_mesh.store.database import PARAMETER, Database, Row, Tx, new_owner
 from diploid_mesh.store.pipes import Pipes
 
 # Under a sender's default timeout, so that a locked store is answered with 503 and not with silence.
 _BUSY_SECONDS = 5.0
 # The first with ON CONFLICT. Enterprise Linux ships old versions, so our queries use nothing newer.
 _OLDEST_VERSION = (3, 24)
+
+
+def _execute(connection: sqlite3.Connection, sql: str, values: dict[str, Any]) -> sqlite3.Cursor:
+    """Binds by position. By name, sqlite3 hands the interpreter lock to the event loop for each value."""
+    statement, names = _by_position(sql)
+    return connection.execute(statement, [values[name] for name in names])
+
+
+@lru_cache(maxsize=1024)
+def _by_position(sql: str) -> tuple[str, list[str]]:
+    return PARAMETER.sub("?", sql), PARAMETER.findall(sql)
 
 
 class Sqlite(Database):
@@ -59,6 +71,8 @@ class Sqlite(Database):
             self._connections.append(connection)
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync stops at the drive's cache.
+            # Messages dirty the same few pages, so a rarer checkpoint has hardly more to write.
+            connection.execute("PRAGMA wal_autocheckpoint = 3000")
             self._local.connection = connection
         return connection
 
@@ -78,25 +92,24 @@ class Sqlite(Database):
             connection = self._connection()
             connection.execute(begin)
             try:
-                yield Tx(connection.execute, self, time.time())
+                yield Tx(partial(_execute, connection), self, time.time())
                 connection.execute("COMMIT")
             finally:
                 if connection.in_transaction:
                     connection.rollback()
 
-    @contextmanager
-    def writing(self) -> Iterator[Tx]:
-        with self._transaction("BEGIN IMMEDIATE") as tx:
-            yield tx
-        if tx.topics:
-            with suppress(OSError):  # It has committed. The others also look every second.
-                self._pipes.visit(ring=True)
+    def writing(self) -> AbstractContextManager[Tx]:
+        return self._transaction("BEGIN IMMEDIATE")
+
+    def tell_others(self) -> None:
+        with suppress(OSError):  # They also look every second.
+            self._pipes.visit(ring=True)
 
     def reading(self) -> AbstractContextManager[Tx]:
         return self._transaction("BEGIN")
 
     def insert(self, tx: Tx, sql: str, values: dict[str, Any]) -> int:
-        seq = self._connection().execute(sql, values).lastrowid
+        seq = _execute(self._connection(), sql, values).lastrowid
         assert seq is not None
         return seq
 

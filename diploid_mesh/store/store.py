@@ -132,6 +132,8 @@ class Store:
                     self._commit([job])
         else:
             self._loop.call_soon_threadsafe(self._succeed, batch, results, tx)
+            if tx.topics:
+                self.database.tell_others()
 
     def _fail(self, batch: list[_Job], error: Exception) -> None:
         if isinstance(error, StoreError):
@@ -141,17 +143,18 @@ class Store:
                 done.set_exception(error)
 
     def _succeed(self, batch: list[_Job], results: list[Any], tx: Tx) -> None:
+        # The callbacks start turns and deliveries, which are more urgent than telling our callers.
+        for callback in tx.callbacks:
+            try:
+                callback()
+            except Exception:
+                log.exception("a step after a commit failed")
         for (_, done), result in zip(batch, results, strict=True):
             if not done.cancelled():
                 done.set_result(result)
         for watch, topics in self._watches.items():
             if not tx.topics.isdisjoint(topics):
                 watch.event.set()
-        for callback in tx.callbacks:
-            try:
-                callback()
-            except Exception:
-                log.exception("a step after a commit failed")
 
     def _wake_all(self) -> None:
         for watch in self._watches:

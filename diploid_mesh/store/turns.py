@@ -2,6 +2,7 @@
 
 import json
 import secrets
+from functools import lru_cache
 from typing import NamedTuple
 
 from diploid_mesh.protocol.turn_rules import Limits
@@ -31,11 +32,16 @@ def begin(tx: Tx, chat_id: str, message: Message | None, limits: Limits) -> Turn
         token=turn.token,
         chat_id=chat_id,
         seq=message.seq if message else None,
-        limits=json.dumps(limits._asdict()),
+        limits=_as_text(limits),
         owner=tx.owner,
         now=tx.now,
     )
     return turn
+
+
+@lru_cache(maxsize=1)
+def _as_text(limits: Limits) -> str:
+    return json.dumps(limits._asdict())
 
 
 def end(tx: Tx, token: str) -> None:

@@ -1,12 +1,12 @@
-"""The mesh routes for a FastAPI app, ours or someone else's."""
+"""The mesh routes, for our own server or for someone else's FastAPI app."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
-from fastapi.responses import JSONResponse
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
 
 from diploid_mesh.errors import RejectedError
 from diploid_mesh.links import parking
@@ -24,11 +24,8 @@ class Endpoint:
         """`about` gives what anyone may know of us, such as the key to seal to."""
         self._receive, self._about = receive, about
 
-    def router(self, paths: Iterable[str]) -> APIRouter:
-        router = APIRouter()
-        for path in paths:
-            router.add_route(path, self.handle, methods=["POST", "OPTIONS"])
-        return router
+    def routes(self, paths: Iterable[str]) -> list[Route]:
+        return [Route(path, self.handle, methods=["POST", "OPTIONS"]) for path in paths]
 
     async def handle(self, request: Request) -> Response:
         if request.method == "OPTIONS":
@@ -57,7 +54,8 @@ class Endpoint:
                     body += chunk
                     if len(body) > limit:
                         raise wire.too_large()
-                    deadline.reschedule(pace.deadline(began, clock(), len(body), patience=BODY_SECONDS))
+                    if declared != str(len(body)):  # Most come in one piece, and moving a timer is not free.
+                        deadline.reschedule(pace.deadline(began, clock(), len(body), patience=BODY_SECONDS))
         except (TimeoutError, ClientDisconnect) as error:
             raise RejectedError(
                 408, f"the body stalled after {len(body)} bytes", cure="send it again"

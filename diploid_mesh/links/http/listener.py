@@ -8,11 +8,11 @@ listen at that address. Any other URL is the operator's, and stays.
 import asyncio
 import logging
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from urllib.parse import urlsplit
 
-from fastapi import APIRouter, FastAPI
+from starlette.routing import BaseRoute, Router
 
 from diploid_mesh.directory import machine
 from diploid_mesh.directory.own import Own
@@ -27,13 +27,12 @@ log = logging.getLogger(__name__)
 
 @asynccontextmanager
 async def listening(
-    own: Own, settings: Settings, endpoint: Endpoint, others: APIRouter | None = None
+    own: Own, settings: Settings, endpoint: Endpoint, others: Sequence[BaseRoute] = ()
 ) -> AsyncIterator[int]:
     """Yields the port. It writes nothing to the vault; `register` does."""
-    app = FastAPI(openapi_url=None)
-    app.router.routes += endpoint.router({*wire.ROUTES, f"/mesh/{settings.route}"}).routes
-    if others:
-        app.router.routes += others.routes
+    # A bare router: a framework's layers would cost each message a fifth of its time, and add nothing.
+    paths = dict.fromkeys([*wire.ROUTES, f"/mesh/{settings.route}"])
+    app = Router([*endpoint.routes(paths), *others])
     with _bind(own, settings) as listener:
         async with server.serving(app, listener, tls_cert=settings.tls_cert, tls_key=settings.tls_key):
             yield listener.getsockname()[1]

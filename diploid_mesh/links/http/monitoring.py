@@ -4,10 +4,11 @@ import asyncio
 import time
 from collections.abc import Iterator, Mapping
 
-from fastapi import APIRouter, Request, Response
-from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import BaseRoute, Route
 
 from diploid_mesh import access
 from diploid_mesh.errors import StoreError
@@ -83,7 +84,7 @@ class _WriteTrial:
         return True
 
 
-def router(store: Store, tasks: Supervisor, answers: Mapping[int, int], token: str) -> APIRouter:
+def routes(store: Store, tasks: Supervisor, answers: Mapping[int, int], token: str) -> list[BaseRoute]:
     write_trial = _WriteTrial(store)
 
     async def healthz(request: Request) -> Response:
@@ -108,7 +109,4 @@ def router(store: Store, tasks: Supervisor, answers: Mapping[int, int], token: s
             return JSONResponse({"status": "store unavailable"}, 503)
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
-    routes = APIRouter()
-    routes.add_route("/healthz", healthz, methods=["GET"])
-    routes.add_route("/metrics", metrics, methods=["GET"])
-    return routes
+    return [Route("/healthz", healthz), Route("/metrics", metrics)]

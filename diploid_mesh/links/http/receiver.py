@@ -15,7 +15,7 @@ from diploid_mesh.directory.trust import Directory
 from diploid_mesh.errors import ConfigError, RegistryError, RejectedError, StoreError
 from diploid_mesh.links.cards import Cards
 from diploid_mesh.logs import about
-from diploid_mesh.mail.inbound import Duplicate, Inbound, UnknownKindError
+from diploid_mesh.mail.inbound import Duplicate, Inbound, UnknownKindError, status_of
 from diploid_mesh.mail.parcels import Parcel, Sender
 from diploid_mesh.protocol import frames, sealing, wire
 from diploid_mesh.protocol.envelope import Envelope
@@ -153,9 +153,9 @@ class Receiver:
         return sorted([*self._inbound.frames, sealing.KIND])
 
     def _receipt(self, parcel: Parcel, accepted: Duplicate | Message) -> Answer:
-        fields: dict[str, Any] = {"status": "duplicate", "delivery_id": parcel.id}
+        fields: dict[str, Any] = {"status": status_of(accepted), "delivery_id": parcel.id}
         if isinstance(accepted, Message):
-            fields |= {"status": "accepted", "chat_id": accepted.chat_id}
+            fields["chat_id"] = accepted.chat_id
         if isinstance(parcel, Envelope) and parcel.wants_reports:
             fields |= {"progress": accepted.progress, "kinds": self._kinds()}
         return Answer(202, fields)

@@ -22,6 +22,7 @@ from diploid_mesh.errors import ConfigError, RejectedError
 from diploid_mesh.links.cards import Cards
 from diploid_mesh.links.http.link import HttpLink, body_of
 from diploid_mesh.links.relay.mailbox import MAX_BATCH, PER_RECIPIENT, Mailbox
+from diploid_mesh.mail import batches
 from diploid_mesh.mail.parcels import Parcel, Sender
 from diploid_mesh.protocol import answers, attachments, frames, packets, sealing, wire
 from diploid_mesh.protocol.answers import Outcome
@@ -156,10 +157,10 @@ class RelayLink:
         for seq, id in messages.in_outbox(tx, peer, limit=PER_RECIPIENT.packets):
             if id not in uploaded and id != first:
                 message = messages.get(tx, seq)
-                envelope = replace(message.envelope(self._own.name), id=id, wants_reports=True)
+                envelope = batches.as_sent(message, self._own.name)
                 size += len(wire.message_body(envelope))
                 is_full = len(batch) == MAX_BATCH or (batch and size > wire.MAX_REQUEST_BYTES * 0.9)
-                if is_full or message.files or message.expires_at is not None:
+                if is_full or batches.travels_alone(message):
                     break
                 messages.amend(tx, message, unsure=1)
                 batch.append((envelope, follows))

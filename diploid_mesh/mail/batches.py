@@ -1,0 +1,87 @@
+"""Lets a backlog travel many messages to a request, so that it does not cost a round trip each.
+
+A batch is a frame that holds the first messages of an outbox, in order. The recipient admits them in one
+transaction, stops at the first that it would refuse, and gives a receipt for each that it took. So a batch
+can only succeed: whatever is not taken goes again alone, and meets the usual refusals and retries there.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from diploid_mesh.errors import RejectedError
+from diploid_mesh.protocol import wire
+from diploid_mesh.protocol.answers import Outcome
+from diploid_mesh.protocol.envelope import Envelope
+from diploid_mesh.protocol.frames import Frame
+from diploid_mesh.store import messages
+from diploid_mesh.store.database import Tx
+from diploid_mesh.store.messages import Message
+
+KIND = "batch"
+MAX_MESSAGES = 200
+# Of their texts. Even if JSON has to escape every character, a batch then fits in one request.
+_MAX_BYTES = 120_000
+
+
+# At the sender.
+
+
+def as_sent(message: Message, own_name: str) -> Envelope:
+    return replace(message.envelope(own_name), id=message.wire_id, wants_reports=True)
+
+
+def travels_alone(message: Message) -> bool:
+    """Files and a deadline each need an exchange with the recipient just before their message."""
+    return bool(message.files) or message.expires_at is not None
+
+
+def gather(tx: Tx, head: Message) -> list[Message]:
+    """`head` and those that can go with it; empty if there are none. They count as on their way from now."""
+    batch: list[Message] = []
+    for message in messages.start_of_outbox(tx, head.peer, limit=MAX_MESSAGES, max_size=_MAX_BYTES):
+        if travels_alone(message):
+            break
+        batch.append(message)
+    if len(batch) < 2 or batch[0].seq != head.seq:
+        return []
+    # Whatever becomes of this try, a cancel of any of them must know that it may have arrived.
+    messages.mark_unsure(tx, head.peer, last=batch[-1].seq)
+    return batch
+
+
+def frame_for(batch: list[Message], own_name: str) -> Frame:
+    bodies = [wire.message_fields(as_sent(message, own_name)) for message in batch]
+    return Frame(own_name, batch[0].peer, messages.new_id(), KIND, {"messages": bodies})
+
+
+def receipts_in(outcome: Outcome) -> list[Outcome]:
+    """What the recipient says of each message that it took, from the first on."""
+    receipts = (outcome.answer or {}).get("receipts")
+    if not isinstance(receipts, list):
+        return []
+    taken = []
+    for receipt in receipts:
+        if not isinstance(receipt, dict) or receipt.get("status") not in ("accepted", "duplicate"):
+            break
+        taken.append(Outcome(receipt["status"], answer=receipt))
+    return taken
+
+
+# At the recipient.
+
+
+def envelopes_in(frame: Frame) -> list[Envelope]:
+    bodies: Any = frame.data.get("messages")
+    if not isinstance(bodies, list) or len(bodies) > MAX_MESSAGES:
+        raise RejectedError(400, f'"messages" must list at most {MAX_MESSAGES} messages')
+    envelopes = []
+    for body in bodies:
+        if not isinstance(body, dict):
+            raise RejectedError(400, 'each of "messages" must be the body of a message')
+        envelope = wire.envelope_in(body)
+        if (envelope.sender, envelope.recipient) != (frame.sender, frame.recipient):
+            raise RejectedError(
+                401, f"a message in the batch is not from {frame.sender} to {frame.recipient}"
+            )
+        envelopes.append(envelope)
+    return envelopes
