@@ -31,6 +31,8 @@ from diploid_mesh.directory.own import Own
 from diploid_mesh.directory.trust import Directory
 from diploid_mesh.directory.vault import Vault
 from diploid_mesh.errors import ConfigError, MeshError, StoreNotUpError
+from diploid_mesh.links.a2a import require_sdk
+from diploid_mesh.links.a2a.link import A2aLink
 from diploid_mesh.links.cards import Cards
 from diploid_mesh.links.http.link import HttpLink
 from diploid_mesh.links.http.receiver import Receiver
@@ -132,9 +134,15 @@ async def listening(node: Node) -> AsyncIterator[str]:
     from diploid_mesh.links.http.endpoint import Endpoint
 
     token = await asyncio.to_thread(access.token, node.settings, node.state_path)
-    watched = monitoring.routes(node.store, node.tasks, node.receiver.answers, token)
+    routes = monitoring.routes(node.store, node.tasks, node.receiver.answers, token)
+    if node.settings.a2a:
+        require_sdk()
+        from diploid_mesh.links.a2a import handler, server
+
+        methods = handler.Handler(node.name, node.settings, node.store, node.inbound, node.following)
+        routes += server.routes(node.own, node.inbound, methods)
     endpoint = Endpoint(node.receiver.receive, node.receiver.about)
-    async with listener.listening(node.own, node.settings, endpoint, watched) as port:
+    async with listener.listening(node.own, node.settings, endpoint, routes) as port:
         url = await listener.register(node.own, node.settings, port)
         follow_moves = partial(listener.register, node.own, node.settings, port)
         async with AsyncExitStack() as stack:
@@ -207,7 +215,8 @@ def _build(settings: Settings, role: Role, own: Own, store: Store, dialer: Diale
     inbound = Inbound(settings, store)
     cards = Cards(own, store)
     link, mailbox = HttpLink(own, settings, store, cards, dialer), Mailbox(own, store, cards)
-    router = Router(own.name, directory, link, RelayLink(own, store, cards, link, mailbox))
+    relayed = RelayLink(own, store, cards, link, mailbox)
+    router = Router(own.name, directory, link, relayed, A2aLink(own, settings, store, inbound, dialer))
     frame_courier = FrameCourier(own.name, settings, store, router)
     return Node(
         name=own.name,
@@ -244,6 +253,7 @@ async def _start(node: Node) -> None:
     if node.role != "client":
         tasks.every(0.5, "release of abandoned answers", partial(_free_abandoned_answers, node))
         tasks.every(0.5, "progress reports and expiry", node.following.keep_up)
+        tasks.keep("follower of A2A tasks", node.router.a2a.keep_following)
         tasks.every(2, "import of closed threads", closed_threads.import_if_changed)
         tasks.every(3600, "pruning", partial(retention.prune, store, node.settings.retention_days))
     tasks.keep("courier", node.courier.run)
@@ -320,6 +330,10 @@ async def _serving(
     if make_host:
         host = await make_host(node)
     async with AsyncExitStack() as stack:
+        if mounted_at and node.settings.a2a:
+            raise ConfigError(
+                "a2a: needs a port of our own", cure="use `diploid-mesh serve`, or set a2a: false"
+            )
         if mounted_at:
             await asyncio.to_thread(node.own.register, url=mounted_at(node))
         else:

@@ -61,7 +61,9 @@ async def examine(values: Settings, config: Path | None) -> AsyncIterator[Check]
             async with slots:
                 return await overview.check(f"peer {peer.name}", partial(_peer, node, peer))
 
-        for task in [asyncio.create_task(visit(peer)) for peer in usable if peer.name != node.name]:
+        for task in [
+            asyncio.create_task(visit(peer)) for peer in usable if peer.name != node.name and not peer.guest
+        ]:
             yield await task
 
 
@@ -72,6 +74,8 @@ async def _check_on_a_thread(name: str, reads_the_disk: Callable[[], str]) -> Ch
 def _identity(vault: Vault, name: str) -> str:
     identity = vault.get(name)
     assert identity
+    if identity.is_a2a:
+        return f"an A2A {'guest' if identity.guest else 'agent'} in {identity.path}"
     return f"{signing.fingerprint(identity.key)} in {identity.path}"
 
 
@@ -101,6 +105,8 @@ async def _own_url(node: Node) -> str:
 
 async def _peer(node: Node, peer: Identity) -> str:
     found = await probing.probe(node, peer)
+    if peer.a2a:
+        return "reachable, and takes our calls; mail goes by A2A"
     if found.knows_us is False:
         raise MeshError(
             "it knows only our previous key",

@@ -27,6 +27,8 @@ class Excerpt:
     is_failure: bool = False
     #: The paths of its files.
     attachments: tuple[str, ...] = ()
+    #: `token` or `url`, if its sender is known by that and not by a signature.
+    known_by: str | None = None
 
     @property
     def end(self) -> int:
@@ -62,6 +64,7 @@ def onto(page: Page, message: Message, offset: int) -> Excerpt | None:
         progress=message.progress,
         is_failure=bool(message.is_failure),
         attachments=message.paths,
+        known_by=message.known_by,
     )
     rest = body[offset:]
     part = page.add_text(rest, heading)

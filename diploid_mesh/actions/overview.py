@@ -50,6 +50,8 @@ class Peer:
     via: str | None = None
     #: Whether what we send it is sealed. A peer that we have never reached is not yet known to seal.
     sealed: bool = False
+    #: `signature`; for an A2A guest `token`, and for an outside A2A agent `url`.
+    known_by: str = "signature"
 
 
 @dataclass(frozen=True)
@@ -120,7 +122,7 @@ async def peers(node: Node, *, ask: bool = False) -> list[Peer]:
     found.pop(node.name, None)
     for name in await node.store.read(keyvalue.every, "card"):
         known = name in found and found[name].fingerprint and node.own.vault.get(name)
-        if name in found and not (known and known.is_plain):
+        if name in found and found[name].known_by == "signature" and not (known and known.is_plain):
             found[name] = replace(found[name], sealed=True)
     for name, total in totals.items():
         if name not in found and total.policy != "allow":
@@ -143,14 +145,21 @@ def in_vault(vault: Vault, totals: dict[str, Totals], now: float = 0.0) -> list[
 
 
 def _peer(identity: Identity, totals: Totals, now: float) -> Peer:
-    try:
-        fingerprint, problem = signing.fingerprint(identity.key), totals.last_error
-    except ConfigError as error:
-        fingerprint, problem = None, str(error)
+    url, known_by, fingerprint, problem = identity.url, "signature", None, totals.last_error
+    if identity.guest:
+        known_by = "token"
+    elif identity.a2a:
+        url, known_by = identity.a2a.url, "url"
+    else:
+        try:
+            fingerprint = signing.fingerprint(identity.key)
+        except ConfigError as error:
+            problem = str(error)
     word, age = presence.known(totals, now)
     return Peer(
         name=identity.name,
-        url=identity.url,
+        url=url,
+        known_by=known_by,
         role=role_line(identity.role),
         description=description_line(identity.description),
         fingerprint=fingerprint,

@@ -26,6 +26,8 @@ class Probed:
 
 async def probe(node: Node, peer: Identity, asking_for: dict[str, Any] | None = None) -> Probed:
     """Raises MeshError, with the cure, if messages could not pass between us."""
+    if peer.a2a:
+        return await _probe_a2a(node, peer)
     if node.router.relay_for(peer) and peer.name != node.name:
         return await _probe_by_relay(node, peer, asking_for)
     if peer.url is None:
@@ -73,6 +75,17 @@ async def probe(node: Node, peer: Identity, asking_for: dict[str, Any] | None = 
         return Probed(takes_frames=False, knows_us=not reply.by_previous_key, skew=skew)
     # OpenClaw and diploid-mesh 0.1 turn a frame away before they look at the key.
     return Probed(takes_frames=False, knows_us=None, skew=skew)
+
+
+async def _probe_a2a(node: Node, peer: Identity) -> Probed:
+    outcome = await (await node.router.a2a.outside()).probe(peer)
+    if outcome.code == "unauthorized":
+        raise MeshError(
+            outcome.detail, cure=f"give one with `diploid-mesh peers add {peer.name} --token-file FILE`"
+        )
+    if outcome.answer is None:
+        raise UnreachableError(outcome.detail, cure=f"start it, or correct the agent_url in {peer.path}")
+    return Probed(takes_frames=False, knows_us=True, skew=None, answer=outcome.answer)
 
 
 async def _probe_by_relay(node: Node, peer: Identity, asking_for: dict[str, Any] | None) -> Probed:

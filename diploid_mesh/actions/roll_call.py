@@ -35,7 +35,7 @@ class _Heard(NamedTuple):
 
 async def renew(node: Node) -> None:
     identities, _ = await asyncio.to_thread(node.own.vault.survey)
-    others = [peer for peer in identities if peer.has_route and peer.name != node.name]
+    others = [peer for peer in identities if (peer.url or peer.via) and peer.name != node.name]
     stale = await node.store.read(_stale, others)
     heard: dict[str, _Heard] = {}
 

@@ -112,7 +112,9 @@ async def require_peer(node: Node, name: str) -> None:
         others = [known for known in names if known != node.name]
         hint = f"known peers: {', '.join(others[:20])}" if others else "add one with `diploid-mesh peers add`"
         raise SendRefusedError(f"unknown peer {name}", cure=hint)
-    if not peer.has_route:
+    if peer.guest and peer.guest.of != node.name:
+        raise SendRefusedError(f"{name} is an A2A guest of {peer.guest.of}, who alone can answer it")
+    if not (peer.has_route or peer.guest):
         raise SendRefusedError(
             f"{peer.path}: transports.hermes_webhook.url: missing", cure="add the peer's URL"
         )

@@ -6,6 +6,7 @@ import click
 
 from diploid_mesh import __version__
 from diploid_mesh.cli import (
+    a2a,
     console,
     discovery,
     identity,
@@ -28,6 +29,19 @@ def main() -> None:
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
 
 
-for _module in (serving, messages, identity, trust, discovery, registry, console, memory, setup, team, store):
+for _module in (
+    serving,
+    messages,
+    identity,
+    trust,
+    a2a,
+    discovery,
+    registry,
+    console,
+    memory,
+    setup,
+    team,
+    store,
+):
     for _command in _module.COMMANDS:
         main.add_command(_command)

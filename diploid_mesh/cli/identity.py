@@ -9,14 +9,18 @@ from diploid_mesh import files
 from diploid_mesh.actions import control, membership, overview, roll_call, teams
 from diploid_mesh.cli.common import echo, echo_json, echo_table, json_option, with_node, with_settings
 from diploid_mesh.directory import own
+from diploid_mesh.directory.identity import Identity
 from diploid_mesh.directory.vault import Vault
 from diploid_mesh.discovery.found import candidates
 from diploid_mesh.errors import ConfigError
+from diploid_mesh.links.a2a import require_sdk
 from diploid_mesh.node import Node
 from diploid_mesh.protocol import addresses, signing
 from diploid_mesh.runtime import open_node, open_peer
 from diploid_mesh.settings import Settings
 from diploid_mesh.store.peers import Policy
+
+_WITHOUT_KEY = {"token": "(A2A guest)", "url": "(A2A agent)"}
 
 
 @click.command()
@@ -85,7 +89,7 @@ async def list_peers(settings: Settings, as_json: bool) -> None:
                 p.policy,
                 "yes" if p.sealed else "no",
                 f"via {p.via}" if p.via else p.url or "",
-                p.fingerprint or "",
+                p.fingerprint or _WITHOUT_KEY.get(p.known_by, ""),
                 str(p.backlog),
                 str(p.held),
                 str(p.queued),
@@ -125,6 +129,13 @@ def _presence(peer: overview.Peer) -> str:
 @click.option(
     "--plain/--sealed", default=None, help="Send it plain text although it has sealed before, or not."
 )
+@click.option("--a2a", "a2a_url", metavar="URL", help="It is an A2A agent; the URL is its own or its card's.")
+@click.option("--token-env", metavar="VARIABLE", help="For --a2a: the variable that holds our bearer token.")
+@click.option(
+    "--token-file",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Or the file that holds it.",
+)
 @with_settings()
 async def add(
     settings: Settings,
@@ -133,12 +144,21 @@ async def add(
     key: str | None,
     replace_key: bool,
     plain: bool | None,
+    a2a_url: str | None,
+    token_env: str | None,
+    token_file: Path | None,
     **given: str | None,
 ) -> None:
     """Add PEER to the vault, or change what is known of it."""
     vault = Vault(settings.vault_path)
     known = vault.get(peer)
     fields: dict[str, str | None] = {field: value for field, value in given.items() if value is not None}
+    if a2a_url or token_env or token_file or (known and known.is_a2a):
+        if key or peer_url or plain is not None:
+            raise click.UsageError("an A2A peer has no --key, --url or --plain")
+        saved = vault.save_keyless(peer, **fields, **_a2a_fields(known, a2a_url, token_env, token_file))
+        echo(f"{'updated' if known else 'added'} {saved.name} (A2A) in {saved.path}")
+        return
     if plain is not None:
         fields["plain"] = "true" if plain else None
     try:
@@ -159,6 +179,33 @@ async def add(
         raise ConfigError("--key: missing", cure=f"give what `diploid-mesh whoami` prints on {peer}")
     saved = vault.save(peer, public_key, replace_key=replace_key, **fields)
     echo(f"{'updated' if known else 'added'} {saved.name} ({signing.fingerprint(saved.key)}) in {saved.path}")
+
+
+def _a2a_fields(
+    known: Identity | None, url: str | None, token_env: str | None, token_file: Path | None
+) -> dict[str, str | None]:
+    """The vault keeps where the token is, and never the token."""
+    if token_env and token_file:
+        raise click.UsageError("give --token-env or --token-file, not both")
+    if token_env and not token_env.isidentifier():
+        raise click.UsageError("--token-env takes the name of a variable, and not the token")
+    if known and known.guest and (url or token_env or token_file):
+        raise ConfigError(f"{known.name} is a guest", cure="choose another name")
+    if not (url or known):
+        raise click.UsageError("a token is for a peer that is added with --a2a URL")
+    fields: dict[str, str | None] = {}
+    if url:
+        require_sdk()
+        try:
+            fields["agent_url"] = addresses.checked_url(url)
+        except ValueError as error:
+            raise ConfigError(f"--a2a: {error}") from error
+    # A token was given for one URL, and must not follow the name to another.
+    if url or token_env or token_file:
+        fields |= {"token_env": token_env, "token_file": None}
+    if token_file:
+        fields["token_file"] = str(token_file.absolute())
+    return fields
 
 
 def _parse_key(text: str) -> signing.PublicKey:

@@ -79,7 +79,9 @@ def _on_signal(act: Callable[[], object]) -> None:
 @click.option(
     "--via", metavar="PEER", help="From now on, collect our mail from this relay; `none` ends that."
 )
+@click.option("--a2a", is_flag=True, default=None, help="Also be an A2A server, for guests with a token.")
 @with_settings(
+    "a2a",
     "relay",
     "via",
     "host",

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 from pydantic import TypeAdapter, ValidationError
@@ -19,9 +19,27 @@ from diploid_mesh.protocol import addresses, signing
 
 _WEBHOOK = ("transports", "hermes_webhook")
 # Where each field lives in the file, if not at the top.
-_PLACES = {"protocol": _WEBHOOK, "url": _WEBHOOK, "public_key": (*_WEBHOOK, "auth")}
+_PLACES = {"protocol": _WEBHOOK, "url": _WEBHOOK, "public_key": (*_WEBHOOK, "auth")} | dict.fromkeys(
+    ("agent_url", "token_env", "token_file", "guest_of", "guest_id", "token_sha256"), ("transports", "a2a")
+)
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _BOOLEAN = TypeAdapter(bool)
+
+
+class A2aAgent(NamedTuple):
+    """An outside agent that we call, and where our token for it is."""
+
+    url: str
+    token_env: str | None
+    token_file: Path | None
+
+
+class Guest(NamedTuple):
+    """An A2A client that may call the identity `of`."""
+
+    of: str
+    id: str
+    token_sha256: str
 
 
 @dataclass(frozen=True)
@@ -46,16 +64,29 @@ class Identity:
     #: In our own identity: the host that we listen on, and the URL if we chose it ourselves.
     listen_host: str | None = None
     chosen_url: str | None = None
+    #: An A2A peer has one of these in place of a key.
+    a2a: A2aAgent | None = None
+    guest: Guest | None = None
+
+    @property
+    def is_a2a(self) -> bool:
+        return bool(self.a2a or self.guest)
 
     @property
     def has_route(self) -> bool:
-        return bool(self.url or self.via)
+        """Whether we can write to it unasked."""
+        return bool(self.url or self.via or self.a2a)
 
     @cached_property
     def key(self) -> signing.PublicKey:
         """Read on first use: a process that only sends may lack the variable that holds it."""
         where = f"{self.path}: {'.'.join(_PLACES['public_key'])}.public_key"
         text = self.key_text
+        if self.is_a2a:
+            raise ConfigError(
+                f"{self.name} is an A2A peer, and has no key",
+                cure="`diploid-mesh peers remove` ends its access",
+            )
         if not text:
             raise ConfigError(
                 f"{where}: missing", cure=f"paste what `diploid-mesh whoami` prints on {self.name}"
@@ -102,10 +133,22 @@ def read(name: str, path: Path) -> Identity:
         except ValidationError as error:
             raise ConfigError(f"{path}: {field}: must be true or false") from error
 
-    try:
-        url = addresses.checked_url(written) if (written := text("url")) else None
-    except ValueError as error:
-        raise ConfigError(f"{path}: {'.'.join(_WEBHOOK)}.url: {error}") from error
+    def url(field: str) -> str | None:
+        written = text(field)
+        try:
+            return written and addresses.checked_url(written)
+        except ValueError as error:
+            raise ConfigError(f"{path}: {'.'.join(_PLACES[field])}.{field}: {error}") from error
+
+    a2a = guest = None
+    agent_url, token_file, guest_of = url("agent_url"), text("token_file"), text("guest_of")
+    if len([way for way in (agent_url, guest_of, text("public_key")) if way]) > 1:
+        raise ConfigError(f"{path}: public_key, agent_url and guest_of exclude each other", cure="keep one")
+    if agent_url:
+        token_path = path.parent / os.path.expanduser(token_file) if token_file else None  # noqa: PTH111
+        a2a = A2aAgent(agent_url, text("token_env"), token_path)
+    if guest_of:
+        guest = Guest(guest_of.lower(), text("guest_id") or name, (text("token_sha256") or "").lower())
     try:
         previous = None
         if earlier := text("previous_key"):
@@ -116,7 +159,7 @@ def read(name: str, path: Path) -> Identity:
     return Identity(
         name=name,
         path=path,
-        url=url,
+        url=url("url"),
         key_text=text("public_key"),
         role=text("role") or "agent",
         description=text("description") or "",
@@ -129,6 +172,8 @@ def read(name: str, path: Path) -> Identity:
         via=(text("via") or "").lower() or None,
         listen_host=text("listen_host"),
         chosen_url=text("chosen_url"),
+        a2a=a2a,
+        guest=guest,
     )
 
 

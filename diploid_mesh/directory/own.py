@@ -101,6 +101,8 @@ def load(settings: Settings, vault: Vault, *, create: bool) -> Own:
     name = settings.agent_name or only_local_name(settings, vault)
     path = keys.key_path(settings, name)
     known = vault.get(name)
+    if known and known.is_a2a:
+        raise ConfigError(f"{known.path}: {name} is an A2A peer", cure="choose another --name")
     if not path.exists():
         if known and known.key_text:
             raise ConfigError(

@@ -11,8 +11,7 @@ from diploid_mesh.directory.identity import Identity
 from diploid_mesh.directory.own import Own
 from diploid_mesh.directory.registry import Record, Registry, parse_record
 from diploid_mesh.errors import ConfigError, RegistryError
-from diploid_mesh.protocol import envelope, signing
-from diploid_mesh.protocol.addresses import Scope, scope
+from diploid_mesh.protocol import addresses, envelope, signing
 from diploid_mesh.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -102,7 +101,7 @@ class Directory:
     async def learned_url(self, url: str, *, source: str) -> dict[str, str | None]:
         """Identity fields for a URL from `source`. Only a private source may name a private address."""
         found = await self._dialer.addresses(source)
-        private = bool(found) and all(scope(address) is Scope.PRIVATE for address in found)
+        private = addresses.are_private(found)
         return {"url": url, "public_only_url": None if private else url}
 
     async def follow_move(self, peer: Identity) -> None:

@@ -26,6 +26,18 @@ class _Cached(NamedTuple):
     is_in_first_folder: bool
 
 
+def _checked_name(name: str) -> str:
+    if not envelope.is_name(name):
+        raise ConfigError(f"{name[:140]!r} cannot be a name", cure=f"use {envelope.VALUE_RULE}")
+    return name.lower()
+
+
+def _first_fields(name: str, known: Identity | None) -> dict[str, str | None]:
+    if known:
+        return {}
+    return {"id": name, "name": name, "description": "", "role": "agent"}
+
+
 class Vault:
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -86,6 +98,15 @@ class Vault:
         with self._locked():
             return self._write(name, key, replace_key, fields)
 
+    def save_keyless(self, name: str, **fields: str | None) -> Identity:
+        """Create or update an A2A peer, for the operator."""
+        name = _checked_name(name)
+        with self._locked():
+            known = self.get(name)
+            if known and not known.is_a2a:
+                raise ConfigError(f"the vault has a peer called {name} already", cure="choose another name")
+            return self._edit(name, known, {**_first_fields(name, known), **fields})
+
     def learn(
         self, name: str, key: signing.PublicKey, vouched_by: Voucher = "network", /, **fields: str | None
     ) -> Identity:
@@ -112,9 +133,7 @@ class Vault:
     def _write(
         self, name: str, key: signing.PublicKey, replace_key: bool, fields: dict[str, str | None]
     ) -> Identity:
-        name = name.lower()
-        if not envelope.is_name(name):
-            raise ConfigError(f"{name[:140]!r} cannot be a name", cure=f"use {envelope.VALUE_RULE}")
+        name = _checked_name(name)
         url = fields.get("url")
         if url:
             try:
@@ -122,9 +141,12 @@ class Vault:
             except ValueError as error:
                 raise ConfigError(f"{name}: url: {error}") from error
         known = self.get(name)
-        changes: dict[str, str | None] = {}
+        if known and known.is_a2a:
+            raise ConfigError(
+                f"{name} is an A2A peer, and has no key", cure="remove it, or choose another name"
+            )
+        changes = _first_fields(name, known)
         if known is None:
-            changes = {"id": name, "name": name, "description": "", "role": "agent"}
             changes["protocol"] = "hermes-webhook"
         changes |= fields
         if known is None or replace_key or not known.key_text:
@@ -133,7 +155,12 @@ class Vault:
             changes["public_key"] = signing.public_pem(key)
         else:
             self._require_same_key(name, key)
+        saved = self._edit(name, known, changes)
+        if known is None:
+            self.removed.lift(name, key)
+        return saved
 
+    def _edit(self, name: str, known: Identity | None, changes: dict[str, str | None]) -> Identity:
         source, path, mode = None, self._folders[0] / name / _FILE, 0o644
         if known:
             source, mode = known.path, known.path.stat().st_mode & 0o777
@@ -141,8 +168,6 @@ class Vault:
                 path = known.path
         files.write_atomic(path.resolve(), identity.edited(source, changes), mode=mode)
         self._listings.clear()
-        if known is None:
-            self.removed.lift(name, key)
         return identity.read(name, path)
 
     def _require_same_key(self, name: str, key: signing.PublicKey) -> None:

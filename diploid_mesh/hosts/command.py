@@ -151,6 +151,7 @@ def _failure(status: int, out: Output, err: Output) -> Exception:
 def _variables(turn: Turn, message: Message) -> dict[str, str]:
     return {
         "MESH_FROM": message.peer,
+        "MESH_KNOWN_BY": message.known_by or "signature",
         "MESH_ID": message.id,
         "MESH_CHAT_ID": message.chat_id,
         "MESH_ACTION": message.action,

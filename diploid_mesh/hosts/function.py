@@ -36,6 +36,8 @@ class Message:
     is_notice: bool = False
     #: The paths of its files.
     attachments: tuple[str, ...] = ()
+    #: What vouches for `sender`: a `signature`, an A2A guest's `token`, or an outside agent's `url`.
+    known_by: str = "signature"
 
 
 Handler = Callable[[Message], Awaitable[str | None] | str | None]
@@ -63,6 +65,7 @@ class FunctionHost(Host):
             is_failure=bool(message.is_failure),
             is_notice=message.kind == "notice",
             attachments=message.paths,
+            known_by=message.known_by or "signature",
         )
         handler = self._handler()
         if inspect.iscoroutinefunction(handler):

@@ -1,8 +1,8 @@
 """The link that the couriers use. It finds the peer, chooses the way to it, and asks first where it must.
 
-A peer whose identity names a relay (`via`) is reached through that relay, and any other directly. Order
-needs no care when that changes: the outbox always begins with its oldest message, and the recipient knows
-one that it gets twice.
+An A2A peer is reached by A2A, one whose identity names a relay (`via`) through that relay, and any other
+directly. Order needs no care when that changes: the outbox always begins with its oldest message, and the
+recipient knows one that it gets twice.
 """
 
 import time
@@ -13,6 +13,7 @@ from diploid_mesh.dialer import NOT_CONNECTED
 from diploid_mesh.directory.identity import Identity
 from diploid_mesh.directory.trust import Directory
 from diploid_mesh.errors import AddressBlockedError, ConfigError, UnreachableError
+from diploid_mesh.links.a2a.link import A2aLink
 from diploid_mesh.links.http.link import HttpLink
 from diploid_mesh.links.relay.link import RelayLink
 from diploid_mesh.mail import batches, progress, stopping
@@ -27,8 +28,11 @@ _EXPECTED_KINDS = (progress.KIND, attachments.PIECE, batches.KIND)
 
 
 class Router:
-    def __init__(self, own_name: str, directory: Directory, direct: HttpLink, relayed: RelayLink) -> None:
+    def __init__(
+        self, own_name: str, directory: Directory, direct: HttpLink, relayed: RelayLink, a2a: A2aLink
+    ) -> None:
         self._name, self._directory, self._direct, self._relayed = own_name, directory, direct, relayed
+        self.a2a = a2a
 
     def relay_for(self, peer: Identity) -> str | None:
         """The relay that we use for this peer. One that we do not know is of no use to us."""
@@ -41,13 +45,15 @@ class Router:
             identity = self._directory.vault.get(peer)
         except ConfigError:
             return False
-        return identity is not None and not self.relay_for(identity)
+        return identity is not None and not identity.is_a2a and not self.relay_for(identity)
 
     async def deliver(self, peer: str, parcel: Parcel) -> Outcome:
         # People edit the vault by hand, so only a peer that is gone altogether fails its mail.
         vault = self._directory.vault
         try:
             identity = vault.get(peer)
+            if identity and identity.is_a2a:
+                return await self.a2a.deliver(identity, parcel)
         except ConfigError as error:
             return Outcome("retry", "not-found", str(error))
         if identity is None and not vault.has_folder(peer):

@@ -19,6 +19,8 @@ from diploid_mesh.store.messages import Message
 
 KIND = "batch"
 MAX_MESSAGES = 200
+#: Messages go singly for this long after a batch has brought nothing, as when a proxy finds it too large.
+PAUSE_SECONDS = 30.0
 # Of their texts. Even if JSON has to escape every character, a batch then fits in one request.
 _MAX_BYTES = 120_000
 
@@ -65,6 +67,16 @@ def receipts_in(outcome: Outcome) -> list[Outcome]:
             break
         taken.append(Outcome(receipt["status"], answer=receipt))
     return taken
+
+
+def note_left_behind(tx: Tx, untaken: list[Message], outcome: Outcome) -> None:
+    """If they have certainly not arrived, they are as sure of that as before `gather`."""
+    is_answer_unproven = outcome.has_arrived and outcome.answer is None
+    if outcome.may_have_arrived or is_answer_unproven:
+        return
+    for message in untaken:
+        if not message.unsure:
+            messages.amend(tx, message, unsure=0)
 
 
 # At the recipient.

@@ -118,6 +118,8 @@ class _Try(NamedTuple):
 class Courier(_Courier[Message, _Try]):
     def __init__(self, name: str, settings: Settings, store: Store, link: Link) -> None:
         super().__init__(name, settings, store, link, "out")
+        #: By peer, on the monotonic clock.
+        self._no_batch_until: dict[str, float] = {}
 
     async def outcome(self, message: Message) -> Message:
         """Wait until the message is settled or its lane has to rest, and return it as it then stands."""
@@ -151,10 +153,11 @@ class Courier(_Courier[Message, _Try]):
 
     async def work(self, job: _Try) -> Settle:
         message = job.message
-        if job.may_batch and self._link.is_direct(message.peer):
-            taken = await self._try_batch(message)
-            if taken:
-                return partial(self._settle_batch, job=job, taken=taken)
+        is_paused = time.monotonic() < self._no_batch_until.get(message.peer, 0)
+        if job.may_batch and not is_paused and self._link.is_direct(message.peer):
+            settle = await self._try_batch(job)
+            if settle:
+                return settle
         if message.files:
             result = await Transfer(self._name, self._store, self._try, message).run()
             if isinstance(result, Outcome):
@@ -170,21 +173,27 @@ class Courier(_Courier[Message, _Try]):
         outcome = await self._try(message.peer, envelope)
         return partial(self._settle, job=job, outcome=outcome)
 
-    async def _try_batch(self, head: Message) -> list[tuple[Message, Outcome]]:
-        """The messages that the recipient took, each with its receipt."""
+    async def _try_batch(self, job: _Try) -> Settle | None:
+        """None if no other message can go with this one."""
+        peer = job.message.peer
         try:
-            batch = await self._store.write(batches.gather, head)
+            batch = await self._store.write(batches.gather, job.message)
         except StoreError:
-            return []
+            return None
         if not batch:
-            return []
-        outcome = await self._try(head.peer, batches.frame_for(batch, self._name))
-        return list(zip(batch, batches.receipts_in(outcome), strict=False))
+            return None
+        outcome = await self._try(peer, batches.frame_for(batch, self._name))
+        if not batches.receipts_in(outcome):
+            self._no_batch_until[peer] = time.monotonic() + batches.PAUSE_SECONDS
+        return partial(self._settle_batch, job=job, batch=batch, outcome=outcome)
 
-    def _settle_batch(self, tx: Tx, job: _Try, taken: list[tuple[Message, Outcome]]) -> None:
-        peers.note_reached(tx, job.message.peer)
-        for message, receipt in taken:
+    def _settle_batch(self, tx: Tx, job: _Try, batch: list[Message], outcome: Outcome) -> None:
+        receipts = batches.receipts_in(outcome)
+        if receipts:
+            peers.note_reached(tx, job.message.peer)
+        for message, receipt in zip(batch, receipts, strict=False):
             self._arrived(tx, messages.get(tx, message.seq), receipt, job.started_at)
+        batches.note_left_behind(tx, batch[len(receipts) :], outcome)
         lanes.release(tx, job.message)
 
     async def _seconds_until(self, moment: float) -> float:

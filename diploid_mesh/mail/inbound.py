@@ -38,8 +38,8 @@ class Inbound:
         self._settings, self._store = settings, store
         #: By kind. A plug-in adds the kinds that it takes.
         self.frames: dict[str, FrameHandler] = {"probe": self._probed, batches.KIND: self._take_batch}
-        files = intake.Intake(settings, store)
-        self.frames |= {attachments.OFFER: files.take_offer, attachments.PIECE: files.take_piece}
+        self.intake = intake.Intake(settings, store)
+        self.frames |= {attachments.OFFER: self.intake.take_offer, attachments.PIECE: self.intake.take_piece}
 
     async def accept(self, sender: Sender, parcel: Parcel) -> Message | Duplicate | dict[str, Any]:
         """Returns the stored message, or the answer to a frame. Raises RejectedError and StoreError."""
@@ -48,7 +48,7 @@ class Inbound:
         admitted = await self._store.write(admit, parcel, self._settings)
         if isinstance(admitted, RejectedError):
             raise admitted
-        _log_if_new(admitted)
+        log_if_new(admitted)
         return admitted
 
     async def refuse_if_blocked(self, name: str) -> None:
@@ -69,7 +69,7 @@ class Inbound:
     async def _take_batch(self, sender: Sender, frame: Frame) -> dict[str, Any]:
         taken = await self._store.write(_admit_in_order, batches.envelopes_in(frame), self._settings)
         for admitted in taken:
-            _log_if_new(admitted)
+            log_if_new(admitted)
         return {"receipts": [{"status": status_of(each), "progress": each.progress} for each in taken]}
 
     async def _probed(self, sender: Sender, frame: Frame) -> dict[str, Any]:
@@ -87,7 +87,7 @@ def status_of(admitted: Message | Duplicate) -> str:
     return "accepted"
 
 
-def _log_if_new(admitted: Message | Duplicate) -> None:
+def log_if_new(admitted: Message | Duplicate) -> None:
     if isinstance(admitted, Message) and log.isEnabledFor(logging.INFO):
         log.info(
             "accepted %s from %s for chat %s",
@@ -109,8 +109,13 @@ def _admit_in_order(tx: Tx, envelopes: list[Envelope], settings: Settings) -> li
     return taken
 
 
-def admit(tx: Tx, envelope: Envelope, settings: Settings) -> Message | Duplicate | RejectedError:
-    """A refusal is returned and not raised: raising would roll back the honest messages in the same batch."""
+def admit(
+    tx: Tx, envelope: Envelope, settings: Settings, *, known_by: str | None = None, context: str | None = None
+) -> Message | Duplicate | RejectedError:
+    """A refusal is returned and not raised: raising would roll back the honest messages in the same batch.
+
+    A `context` names one of several chats that the sender keeps apart.
+    """
     sender, is_notice = envelope.sender, dsn.is_dsn(envelope.body)
     same_id = messages.with_id(tx, sender, envelope.id)
     named = messages.with_id(tx, sender, envelope.ref) if envelope.ref else {}
@@ -148,7 +153,8 @@ def admit(tx: Tx, envelope: Envelope, settings: Settings) -> Message | Duplicate
         "in",
         event,
         envelope,
-        chat_id=_chat_for(tx, envelope, question, settings),
+        chat_id=_chat_for(tx, envelope, question, settings, context),
+        known_by=known_by,
         parent=question or named.get("in"),
         id=stored_id,
         ref=question.id if question else envelope.ref,
@@ -191,9 +197,11 @@ def _deadline(tx: Tx, envelope: Envelope) -> float | None:
     return min(deadline, envelope.expires_at or deadline)
 
 
-def _chat_for(tx: Tx, envelope: Envelope, question: Message | None, settings: Settings) -> str:
+def _chat_for(
+    tx: Tx, envelope: Envelope, question: Message | None, settings: Settings, context: str | None
+) -> str:
     if question is None:
-        return threads.chat_for(tx, settings, envelope.sender, session=envelope.session)
+        return threads.chat_for(tx, settings, envelope.sender, session=envelope.session, context=context)
     if dsn.is_dsn(envelope.body):
         return question.chat_id
     return threads.chat_for(

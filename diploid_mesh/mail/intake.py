@@ -6,7 +6,10 @@ message, so no peer can ask about another's. A message is admitted only if its u
 
 import asyncio
 import base64
+import hashlib
 import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from typing import Any
 
 import filelock
@@ -38,29 +41,53 @@ class Intake:
     def __init__(self, settings: Settings, store: Store) -> None:
         self._settings, self._store = settings, store
         self._root = store.database.files_path
+        self._whole_uploads: dict[str, asyncio.Lock] = {}
 
     async def take_offer(self, sender: Sender, frame: Frame) -> dict[str, Any]:
         id, files = _ref(frame), attachments.parse(frame.data.get("files"))
         if not files:
             raise RejectedError(400, '"files" must name a file')
-        upload, dropped = await self._store.write(_open, sender.name, id, files, self._settings)
-        await shelf.off_the_loop(shelf.remove, [self._root / name for name in dropped])
-        if isinstance(upload, RejectedError):
-            raise upload
-        return await self._advance(upload, None, b"")
+        return await self._advance(await self._offered(sender.name, id, files), None, b"", ANSWER_SECONDS)
 
     async def take_piece(self, sender: Sender, frame: Frame) -> dict[str, Any]:
         place, piece = _piece_in(frame)
         upload = await self._store.read(_under_way, sender.name, _ref(frame))
-        return await self._advance(upload, place, piece)
+        return await self._advance(upload, place, piece, ANSWER_SECONDS)
 
-    async def _advance(self, upload: Upload | None, place: Place | None, piece: bytes) -> dict[str, Any]:
+    @asynccontextmanager
+    async def holding(
+        self, peer: str, id: str, contents: Mapping[str, bytes]
+    ) -> AsyncIterator[tuple[Attachment, ...]]:
+        """For a link that has a message's files whole, under safe names. Admit that message inside."""
+        if not contents:
+            yield ()
+            return
+        files = tuple(
+            Attachment(name, len(data), hashlib.sha256(data).hexdigest()) for name, data in contents.items()
+        )
+        # One at a time, since an offer ends the peer's other uploads.
+        async with self._whole_uploads.setdefault(peer, asyncio.Lock()):
+            upload = await self._offered(peer, id, files)
+            for number, data in enumerate(contents.values()):
+                await self._advance(upload, Place(number, 0), data, patience=None)
+            yield files
+
+    async def _offered(self, peer: str, id: str, files: tuple[Attachment, ...]) -> Upload | None:
+        upload, dropped = await self._store.write(_open, peer, id, files, self._settings)
+        await shelf.off_the_loop(shelf.remove, [self._root / name for name in dropped])
+        if isinstance(upload, RejectedError):
+            raise upload
+        return upload
+
+    async def _advance(
+        self, upload: Upload | None, place: Place | None, piece: bytes, patience: float | None
+    ) -> dict[str, Any]:
         """With no upload, the message is known already, and its sender need only send it to learn more."""
         if upload is None:
             return {"state": "whole"}
         folder, files = self._root / upload.folder, attachments.from_text(upload.files)
         try:
-            async with asyncio.timeout(ANSWER_SECONDS):
+            async with asyncio.timeout(patience):
                 needed = await shelf.off_the_loop(shelf.take_piece, folder, files, place, piece)
         except (TimeoutError, filelock.Timeout):
             return {"state": "checking"}

@@ -45,11 +45,11 @@ def turn_ended(tx: Tx, message: Message) -> None:
     if message.reply != "yes" and message.serves is None:
         return
     for request in [messages.get(tx, message.seq), *owed.served(tx, message)]:
-        if request.progress == "running" and not _is_worked_on(tx, request):
+        if request.progress == "running" and not is_worked_on(tx, request):
             messages.amend(tx, request, progress="finished", updated_at=tx.now)
 
 
-def _is_worked_on(tx: Tx, request: Message) -> bool:
+def is_worked_on(tx: Tx, request: Message) -> bool:
     has_a_turn = any(other.status == "running" for other in conversations.serving(tx, request))
     return has_a_turn or owed.is_delegated(tx, request)
 

@@ -11,6 +11,10 @@ from diploid_mesh.store.turns import Turn
 from diploid_mesh.text import one_line
 
 _RECENT_THREADS = 6
+_UNSIGNED = {
+    "token": "it is an A2A guest, known by a token and not by a signature",
+    "url": "it is an outside A2A agent, known by its URL and not by a signature",
+}
 
 
 def rule(turn: Turn, message: Message, *, again: bool = False, text_answers: bool = False) -> str:
@@ -67,6 +71,8 @@ def quotation(message: Message) -> str:
     about = ", ".join(f"{name}={value}" for name, value in tokens.items() if value)
     if message.is_failure:
         about += "; it says that the work failed"
+    if message.known_by:
+        about += f"; {_UNSIGNED[message.known_by]}"
     miscount = sigma.problem(message.body)
     if miscount:
         about += f"; {miscount}"

@@ -7,7 +7,7 @@ least a week, so that a sender that is still retrying cannot have it run twice. 
 import time
 
 from diploid_mesh.mail import lifecycle, shelf
-from diploid_mesh.store import failed_turns, messages, notices, rates, relayed, turns, uploads
+from diploid_mesh.store import a2a, failed_turns, messages, notices, rates, relayed, turns, uploads
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.store import Store
 
@@ -27,6 +27,7 @@ async def prune(store: Store, retention_days: float, *, now: float | None = None
     position: int | None = 0
     while position is not None:
         position = await store.write(_prune_slice, position, cutoff, min(cutoff, now - ID_MEMORY))
+    await store.write(a2a.forget_pruned)
     await _remove_unused_files(store, now - _ABANDONED_AFTER)
 
 

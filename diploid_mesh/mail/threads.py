@@ -18,7 +18,13 @@ _SEEN_BY_THE_AGENT = ("running", "done", "queued", "delivered", "failed")
 
 
 def chat_for(
-    tx: Tx, settings: Settings, peer: str, *, session: str | None = None, asking_chat: str | None = None
+    tx: Tx,
+    settings: Settings,
+    peer: str,
+    *,
+    session: str | None = None,
+    asking_chat: str | None = None,
+    context: str | None = None,
 ) -> str:
     """What `mesh_map_session` stored wins over the configured `chat_map`."""
     return routing.chat_for(
@@ -28,6 +34,7 @@ def chat_for(
         mode=settings.chat_mapping,
         mapped=lambda name: keyvalue.get(tx, "session", name) or settings.chat_map.get(name),
         fallback=settings.fallback_chat_id,
+        context=context,
     )
 
 

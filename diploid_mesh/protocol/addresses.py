@@ -81,6 +81,11 @@ def is_private(host: str) -> bool:
         return is_loopback(host)
 
 
+def are_private(addresses: list[str]) -> bool:
+    """Whether a host with these addresses is on our own network, and so may name others on it."""
+    return bool(addresses) and all(scope(address) is Scope.PRIVATE for address in addresses)
+
+
 def can_be_named_by(url: str, source_url: str) -> bool:
     """A loopback URL means something only from a peer on this machine. From any other, it would aim us at
     our own services."""
@@ -94,6 +99,12 @@ def host_of(url: str) -> str:
 def authority_of(url: str) -> str:
     """The host and port, which is all of a URL that is safe to show."""
     return urlsplit(url).netloc.rpartition("@")[2]
+
+
+def base_of(url: str) -> str:
+    """A peer's URL without our mesh route. Any prefix that a proxy needs stays."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc}{parts.path.rpartition('/mesh/')[0]}"
 
 
 def checked_url(url: str) -> str:

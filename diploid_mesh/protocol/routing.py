@@ -21,13 +21,17 @@ def chat_for(
     mode: ChatMapping,
     mapped: Callable[[str], str | None],
     fallback: str,
+    context: str | None = None,
 ) -> str:
     """`asking_chat` sent the message that this one answers; `mapped` looks a name up in the chat map."""
     if mode == "single":
         return fallback
+    own_chat = f"mesh:{sender}"
+    if context:
+        own_chat += f":{context}"
     return (
         (mapped(session.lower()) if session and mode == "session" else None)
         or asking_chat
         or mapped(sender)
-        or (fallback if is_telegram_chat(fallback) else f"mesh:{sender}")
+        or (fallback if is_telegram_chat(fallback) else own_chat)
     )

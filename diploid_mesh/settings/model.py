@@ -137,6 +137,7 @@ class Settings(Section):
     route: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] = "receive"
     discover: bool = False
     relay: bool = False
+    a2a: bool = False
     via: Name | None = None
     mesh_secret: Annotated[str, AfterValidator(_secret)] | None = Field(default=None, repr=False)
     tls_cert: FilePath | None = None

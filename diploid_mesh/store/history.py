@@ -136,7 +136,7 @@ def describe(message: Message) -> dict[str, Any]:
     shown = (
         *("id", "direction", "peer", "chat_id", "status", "action", "reply", "ref", "body"),
         *("kind", "session", "from_session", "hops", "attempts", "error", "created_at", "updated_at"),
-        *("progress", "expires_at"),
+        *("progress", "expires_at", "known_by"),
     )
     fields = {name: getattr(message, name) for name in shown}
     return fields | {"is_failure": bool(message.is_failure), "attachments": _describe_files(message)}

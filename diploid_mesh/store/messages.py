@@ -93,6 +93,9 @@ class Message(NamedTuple):
     folder: str | None = None
     #: Going out: how many bytes of its files the recipient has.
     uploaded: int = 0
+    #: Coming in: what vouches for its sender, if that is no signature. A guest has a `token`, and an outside
+    #: agent its `url`.
+    known_by: str | None = None
 
     @property
     def attachments(self) -> tuple[Attachment, ...]:

@@ -290,7 +290,24 @@ CREATE TABLE verdicts (
 );
 """
 
-MIGRATIONS = [_INITIAL, _SHARED_MEMORY, _AGENTS, _LIFECYCLE, _FOLLOWING, _FILES, _RELAY]
+_A2A = """
+-- store/messages.py and store/a2a.py explain these.
+ALTER TABLE messages ADD COLUMN known_by TEXT;
+CREATE TABLE a2a_names (
+    seq BIGINT PRIMARY KEY,
+    guest TEXT NOT NULL,
+    task_id TEXT NOT NULL,
+    context_id TEXT NOT NULL,
+    message_id TEXT NOT NULL,
+    is_followed INTEGER NOT NULL DEFAULT 0,
+    result TEXT
+);
+CREATE INDEX a2a_by_task ON a2a_names (guest, task_id);
+CREATE INDEX a2a_by_guest ON a2a_names (guest, seq);
+CREATE INDEX a2a_followed ON a2a_names (seq) WHERE is_followed = 1;
+"""
+
+MIGRATIONS = [_INITIAL, _SHARED_MEMORY, _AGENTS, _LIFECYCLE, _FOLLOWING, _FILES, _RELAY, _A2A]
 
 # A row may be inserted in any status that the table knows, since a backup copies rows in mid-life.
 _KNOWN = "SELECT 1 FROM transitions WHERE direction = NEW.direction AND becomes = NEW.status"

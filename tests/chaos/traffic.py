@@ -4,8 +4,8 @@ import time
 from collections import Counter, defaultdict
 
 from diploid_mesh.links.router import Router
-from diploid_mesh.mail import progress
-from diploid_mesh.mail.inbound import Duplicate, Inbound
+from diploid_mesh.mail import batches, progress
+from diploid_mesh.mail.inbound import Inbound, status_of
 from diploid_mesh.protocol.envelope import Envelope
 from diploid_mesh.protocol.frames import Frame
 from tests.chaos import script
@@ -20,9 +20,14 @@ def record_with(record):
     async def accept_and_record(inbound, sender, parcel):
         came_at = time.monotonic()
         taken = await accept(inbound, sender, parcel)
+        receipts = []
         if isinstance(parcel, Envelope):
-            status = "duplicate" if isinstance(taken, Duplicate) else "accepted"
-            record("receipt", id=parcel.id, body=parcel.body, status=status, word=taken.progress, at=came_at)
+            receipts = [(parcel, {"status": status_of(taken), "progress": taken.progress})]
+        elif parcel.kind == batches.KIND:
+            receipts = zip(batches.envelopes_in(parcel), taken["receipts"], strict=False)
+        for message, receipt in receipts:
+            status, word = receipt["status"], receipt["progress"]
+            record("receipt", id=message.id, body=message.body, status=status, word=word, at=came_at)
         return taken
 
     async def record_and_deliver(router, peer, parcel):

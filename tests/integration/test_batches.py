@@ -59,10 +59,28 @@ async def test_a_refusal_in_a_batch_fails_that_message_alone_and_keeps_the_order
 
 async def test_a_batch_obeys_the_rate_limit(nodes):
     lin, ada = await nodes.open("lin", listen=True, rate_limit_per_minute=4), await nodes.open("ada")
-    await queue(ada, numbered(10))
+    sent = await queue(ada, numbered(10))
     [waiting] = await eventually(lambda: stored(ada, status="queued", attempts=1))
     assert (waiting.body, "rate-limited" in waiting.error) == ("message 4", True)
     assert len(await stored(lin)) == 4
+    assert (await cancelling.cancel(ada, sent[-1].id)).result == "withdrawn"
+
+
+async def test_a_batch_that_cannot_pass_is_not_tried_for_each_message(nodes, monkeypatch):
+    lin, ada = await nodes.open("lin", listen=True), await nodes.open("ada")
+    deliver, refused = ada.router.deliver, []
+
+    async def through_a_strict_proxy(peer, parcel):
+        if isinstance(parcel, Frame):
+            refused.append(parcel)
+            return Outcome("retry", "unreachable", "HTTP 413")
+        return await deliver(peer, parcel)
+
+    monkeypatch.setattr(ada.router, "deliver", through_a_strict_proxy)
+    monkeypatch.setattr(batches, "PAUSE_SECONDS", 600)
+    await queue(ada, numbered(10))
+    await drained(ada)
+    assert (len(await stored(lin)), len(refused)) == (10, 1)
 
 
 async def test_a_batch_whose_answer_is_lost_is_not_taken_twice_nor_called_withdrawn(nodes, monkeypatch):

@@ -13,6 +13,7 @@ UV = Path(sys.executable).with_name("uv")
 #: The commit of 0.2.0.
 RELEASE = "e79073eb87ef7df4e64ed6de54801b6b53661ffe"
 REQUIREMENTS = {
+    "a2a": ["a2a-sdk==0.3.26", "fasta2a==2.1.1", "pydantic-ai-slim==2.82.0", "uvicorn==0.58.0"],
     "hermes": ["hermes-agent==0.19.0", "hermes-mesh==0.1.24", "mesh-peer-registry==0.1.10"],
     "published": ["diploid-mesh==0.1.3", "diploid-agent==0.6.15", "mesh-peer-registry==0.1.10"],
 }

@@ -34,7 +34,7 @@ class Endpoint:
         headers = dict(request.headers.items())
         limit = wire.MAX_SEALED_BYTES if wire.SEALED_HEADER in headers else wire.MAX_REQUEST_BYTES
         try:
-            body = await self._read(request, headers.get("content-length", ""), limit)
+            body = await read_body(request, limit, wire.too_large)
         except RejectedError as error:
             # Closing is what stops the rest of the body from being read.
             answer = refusal(error)
@@ -43,21 +43,21 @@ class Endpoint:
             answer = await self._receive(body, headers)
         return JSONResponse(answer.fields, answer.status, answer.headers)
 
-    async def _read(self, request: Request, declared: str, limit: int) -> bytes:
-        if declared.isdecimal() and float(declared) > limit:
-            raise wire.too_large()
-        clock = asyncio.get_running_loop().time
-        began, body = clock(), bytearray()
-        try:
-            async with asyncio.timeout(BODY_SECONDS) as deadline:
-                async for chunk in request.stream():
-                    body += chunk
-                    if len(body) > limit:
-                        raise wire.too_large()
-                    if declared != str(len(body)):  # Most come in one piece, and moving a timer is not free.
-                        deadline.reschedule(pace.deadline(began, clock(), len(body), patience=BODY_SECONDS))
-        except (TimeoutError, ClientDisconnect) as error:
-            raise RejectedError(
-                408, f"the body stalled after {len(body)} bytes", cure="send it again"
-            ) from error
-        return bytes(body)
+
+async def read_body(request: Request, limit: int, too_large: Callable[[], RejectedError]) -> bytes:
+    declared = request.headers.get("content-length", "")
+    if declared.isdecimal() and float(declared) > limit:
+        raise too_large()
+    clock = asyncio.get_running_loop().time
+    began, body = clock(), bytearray()
+    try:
+        async with asyncio.timeout(BODY_SECONDS) as deadline:
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > limit:
+                    raise too_large()
+                if declared != str(len(body)):  # Most come in one piece, and moving a timer is not free.
+                    deadline.reschedule(pace.deadline(began, clock(), len(body), patience=BODY_SECONDS))
+    except (TimeoutError, ClientDisconnect) as error:
+        raise RejectedError(408, f"the body stalled after {len(body)} bytes", cure="send it again") from error
+    return bytes(body)

@@ -171,6 +171,8 @@ class Receiver:
         name = request.signer
         try:
             known = self._directory.vault.get(name)
+            if known and known.is_a2a:
+                raise RejectedError(401, f"{name} has no key here", cure="use another name")
             if known:
                 return Sender(name, request.verify(known.key, *known.previous_keys(time.time())))
             record = await self._directory.look_up(name)

@@ -1,0 +1,175 @@
+"""Hands our mail to an outside agent, and remembers which task it became.
+
+A2A has no way to ask whether a message has arrived, and an agent need not notice a repeat. So a try whose
+answer is lost is made again, and may start the work twice. Once we know the task, it is never sent again.
+"""
+
+import time
+
+from a2a import types
+from a2a.client import Client, ClientCallContext
+from a2a.types import TaskState
+from a2a.utils import errors
+from google.protobuf.json_format import MessageToJson
+
+from diploid_mesh.dialer import Dialer
+from diploid_mesh.directory.identity import A2aAgent, Identity
+from diploid_mesh.links.a2a import client, parts
+from diploid_mesh.links.a2a.client import CallFailedError
+from diploid_mesh.mail import progress, shelf, threads
+from diploid_mesh.protocol import dsn
+from diploid_mesh.protocol.answers import Outcome
+from diploid_mesh.protocol.envelope import Envelope
+from diploid_mesh.settings import Settings
+from diploid_mesh.store import a2a, messages
+from diploid_mesh.store.a2a import Names
+from diploid_mesh.store.database import Tx
+from diploid_mesh.store.messages import Message
+from diploid_mesh.store.store import Store
+
+#: What a request's progress is called, for the states in which a task goes on by itself.
+UNDER_WAY = {
+    TaskState.TASK_STATE_UNSPECIFIED: "waiting",
+    TaskState.TASK_STATE_SUBMITTED: "waiting",
+    TaskState.TASK_STATE_WORKING: "running",
+}
+
+_CARD_SECONDS = 60.0
+# We can follow a task, but we cannot make its agent keep a deadline, and `cancel` here would promise that.
+_RECEIPT = {"kinds": [progress.KIND]}
+
+
+class Outside:
+    def __init__(self, settings: Settings, store: Store, dialer: Dialer) -> None:
+        self._settings, self._store, self._dialer = settings, store, dialer
+        #: Each with the time until which we go by the card that it was made from.
+        self._clients: dict[A2aAgent, tuple[Client, float]] = {}
+
+    async def send(self, peer: Identity, envelope: Envelope) -> Outcome:
+        message, names, earlier = await self._store.read(_standing, envelope)
+        if names:
+            return Outcome("duplicate", answer=_RECEIPT)
+        if dsn.is_dsn(envelope.body):
+            return Outcome("failed", "bad-request", "an A2A agent takes no failure notices")
+        if envelope.expires_in is not None and envelope.expires_in <= 0:
+            return Outcome("failed", "unreachable", "it expired before it could be delivered")
+        try:
+            content = await shelf.off_the_loop(parts.whole_parts, message)
+        except OSError as error:
+            return Outcome("failed", "internal-error", f"cannot read our copy of a file: {error.strerror}")
+        sent = types.Message(
+            message_id=envelope.id,
+            role=types.Role.ROLE_USER,
+            parts=content,
+            task_id=earlier.task_id,
+            context_id=earlier.context_id,
+        )
+        try:
+            response = await self._send(peer, sent)
+        except CallFailedError as failure:
+            self._forget_card(peer)
+            return failure.outcome
+        await self._store.write(_remember, message, response)
+        return Outcome("accepted", answer=_RECEIPT | {"progress": UNDER_WAY.get(response.task.status.state)})
+
+    async def _send(self, peer: Identity, sent: types.Message) -> types.StreamResponse:
+        agent = await self._client(peer)
+        # We ask it not to wait for the work. Some do all the same, and to give up early would repeat it.
+        patient = ClientCallContext(timeout=self._settings.turn_timeout)
+        try:
+            with client.translated():
+                responses = agent.send_message(types.SendMessageRequest(message=sent), context=patient)
+                [response] = [response async for response in responses]
+                return response
+        except CallFailedError as failure:
+            may_be_the_context = sent.context_id and not sent.task_id
+            if not (may_be_the_context and isinstance(failure.refusal, errors.InvalidParamsError)):
+                raise
+        sent.ClearField("context_id")  # It may have ended the one that we used before.
+        return await self._send(peer, sent)
+
+    async def task(self, peer: Identity, task_id: str) -> types.Task:
+        """Raises CallFailedError."""
+        agent = await self._client(peer)
+        with client.translated():
+            return await agent.get_task(types.GetTaskRequest(id=task_id, history_length=1))
+
+    async def probe(self, peer: Identity) -> Outcome:
+        """Asking for a task that does not exist tries the token, and starts no work."""
+        self._forget_card(peer)
+        try:
+            await self.task(peer, messages.new_id())
+        except CallFailedError as failure:
+            if failure.refusal is None:
+                return failure.outcome
+        return Outcome("accepted", answer=_RECEIPT)
+
+    async def cancel(self, peer: Identity, id: str) -> Outcome:
+        """Answers as a peer would answer a `cancel` frame."""
+        names = await self._store.read(_names_by_id, peer.name, id)
+        if names is None:
+            return Outcome("failed", "not-found", "it has named no task for that message")
+        if not names.task_id:
+            return Outcome("accepted", answer={"result": "finished"})
+        try:
+            state = await self._state_after_cancel(peer, names.task_id)
+        except CallFailedError as failure:
+            return failure.outcome
+        if state == TaskState.TASK_STATE_CANCELED:
+            return Outcome("accepted", answer={"result": "stopped", "progress": "cancelled"})
+        return Outcome("accepted", answer={"result": "stopping" if state in UNDER_WAY else "finished"})
+
+    async def _state_after_cancel(self, peer: Identity, task_id: str) -> TaskState:
+        agent = await self._client(peer)
+        try:
+            with client.translated():
+                return (await agent.cancel_task(types.CancelTaskRequest(id=task_id))).status.state
+        except CallFailedError as failure:
+            if failure.refusal is None:
+                raise
+            # The refusal is the same for a task that has ended and for an agent that cannot stop one.
+            state = (await self.task(peer, task_id)).status.state
+            if state in UNDER_WAY:
+                raise
+            return state
+
+    async def _client(self, peer: Identity) -> Client:
+        assert peer.a2a
+        known, until = self._clients.get(peer.a2a, (None, 0.0))
+        if known is None or time.monotonic() > until:
+            known = await client.connect(peer.a2a, self._settings, self._dialer)
+            self._clients[peer.a2a] = known, time.monotonic() + _CARD_SECONDS
+        return known
+
+    def _forget_card(self, peer: Identity) -> None:
+        assert peer.a2a
+        self._clients.pop(peer.a2a, None)
+
+
+def _names_by_id(tx: Tx, peer: str, id: str) -> Names | None:
+    message = messages.with_id(tx, peer, id).get("out")
+    return message and a2a.names_of(tx, message)
+
+
+def _standing(tx: Tx, envelope: Envelope) -> tuple[Message, Names | None, Names]:
+    """The message, its names if it has been sent before, and the task and context that it continues."""
+    message = messages.with_id(tx, envelope.recipient, envelope.id)["out"]
+    earlier = Names(0, "", "", a2a.last_context(tx, message, look_back=threads.LOOK_BACK), "")
+    parent = messages.with_id(tx, message.peer, message.ref or "").get("in")
+    asked = parent and _names_by_id(tx, message.peer, parent.ref or "")
+    if parent and asked:
+        earlier = asked
+        if parent.reply != "yes" or a2a.has_been_answered(tx, parent):
+            earlier = asked._replace(task_id="")  # That task waits for nothing, so this starts another.
+    return message, a2a.names_of(tx, message), earlier
+
+
+def _remember(tx: Tx, message: Message, response: types.StreamResponse) -> None:
+    if response.HasField("task"):
+        task_id, context_id = response.task.id, response.task.context_id
+        # After an answer to its question, a task can still show that question for a moment.
+        has_ended = response.task.status.state not in (*UNDER_WAY, TaskState.TASK_STATE_INPUT_REQUIRED)
+    else:
+        task_id, context_id, has_ended = "", response.message.context_id, True
+    a2a.add(tx, Names(message.seq, "", task_id, context_id, message.wire_id))
+    a2a.follow(tx, message, MessageToJson(response, indent=None) if has_ended else None)

@@ -1,0 +1,73 @@
+"""Between A2A's parts and a message's text and files."""
+
+import json
+import mimetypes
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from a2a.types import Part
+from google.protobuf.json_format import MessageToDict
+
+from diploid_mesh.errors import RejectedError
+from diploid_mesh.protocol import attachments, dsn, wire
+from diploid_mesh.store.messages import Message
+from diploid_mesh.text import one_line
+
+
+class Content(NamedTuple):
+    text: str
+    #: By name.
+    files: dict[str, bytes]
+
+
+def content_of(parts: Iterable[Part]) -> Content:
+    """Data becomes JSON text. A URL stays a link: to fetch it would let its sender aim us anywhere."""
+    texts, file_parts = [], []
+    for part in parts:
+        if part.HasField("text"):
+            texts.append(part.text)
+        elif part.HasField("data"):
+            texts.append(json.dumps(_with_whole_numbers(MessageToDict(part.data)), ensure_ascii=False))
+        elif part.HasField("url"):
+            texts.append(f"Link to {one_line(part.filename) or 'a file'}: {part.url}")
+        elif part.HasField("raw"):
+            file_parts.append(part)
+    if len(file_parts) > attachments.MAX_FILES:
+        raise RejectedError(413, f"a message may carry {attachments.MAX_FILES} files")
+    names = attachments.safe_names(part.filename for part in file_parts)
+
+    text = "\n".join(texts)
+    if names and not text.strip():
+        text = "Attached: " + ", ".join(names)
+    if dsn.is_dsn(text):
+        text = " " + text  # It is ordinary text, and must not pass for a failure notice.
+    if len(text.encode()) > wire.MAX_REQUEST_BYTES:
+        raise RejectedError(413, "the text is over 1 MiB", cure="send it as a file")
+    return Content(text, {name: part.raw for name, part in zip(names, file_parts, strict=True)})
+
+
+def _with_whole_numbers(value: object) -> object:
+    """Protobuf keeps every number as a float, and 42 must not come out as 42.0."""
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if isinstance(value, dict):
+        return {key: _with_whole_numbers(item) for key, item in sorted(value.items())}
+    if isinstance(value, list):
+        return [_with_whole_numbers(item) for item in value]
+    return value
+
+
+def text_parts(message: Message) -> list[Part]:
+    """With its files by name alone."""
+    names = [Part(text=f"(file: {file.name})") for file in message.attachments]
+    return [Part(text=message.body), *names]
+
+
+def whole_parts(message: Message) -> list[Part]:
+    """Reads its files, and so blocks. Raises OSError."""
+    parts = [Part(text=message.body)]
+    for path in map(Path, message.paths):
+        media_type = mimetypes.guess_type(path.name)[0] or "application/octet-stream"
+        parts.append(Part(raw=path.read_bytes(), filename=path.name, media_type=media_type))
+    return parts

@@ -1,0 +1,86 @@
+"""A guest's task in A2A's types."""
+
+from collections.abc import Callable
+from typing import Any
+
+from a2a import types
+from a2a.types import Part, Role, TaskState
+
+from diploid_mesh.links.a2a import parts, tasks
+from diploid_mesh.links.a2a.tasks import Task
+from diploid_mesh.store.messages import Message
+
+STATES = {
+    "submitted": TaskState.TASK_STATE_SUBMITTED,
+    "working": TaskState.TASK_STATE_WORKING,
+    "input-required": TaskState.TASK_STATE_INPUT_REQUIRED,
+    "completed": TaskState.TASK_STATE_COMPLETED,
+    "failed": TaskState.TASK_STATE_FAILED,
+    "canceled": TaskState.TASK_STATE_CANCELED,
+}
+
+PartsOf = Callable[[Message], list[Part]]
+
+
+def whole(task: Task, parts_of: PartsOf) -> types.Task:
+    """`parts_of` renders the artifacts, which alone may hold the bytes of files."""
+    return types.Task(
+        id=task.id,
+        context_id=task.context_id,
+        status=_status(task),
+        artifacts=[
+            types.Artifact(artifact_id=answer.id, name="answer", parts=parts_of(answer))
+            for answer in task.thread
+            if _is_artifact(answer)
+        ],
+        history=_history(task),
+    )
+
+
+def _is_artifact(message: Message) -> bool:
+    """A question or a failure is shown in the status, unless it has files."""
+    is_result = message.reply != "yes" and not message.is_failure
+    return tasks.is_answer(message) and (is_result or bool(message.files))
+
+
+def _status(task: Task) -> types.TaskStatus:
+    state, said = task.standing
+    status = types.TaskStatus(state=STATES[state])
+    status.timestamp.FromMicroseconds(round(task.changed_at * 1e6))
+    if isinstance(said, Message):
+        status.message.CopyFrom(_message(task, said.id, Role.ROLE_AGENT, parts.text_parts(said)))
+    elif said:
+        id = f"{task.request.id}-{state}"
+        status.message.CopyFrom(_message(task, id, Role.ROLE_AGENT, [Part(text=said)]))
+    return status
+
+
+def _history(task: Task) -> list[types.Message]:
+    guests_ids = {names.seq: names.message_id for names in task.names}
+    history = []
+    for message in task.thread:
+        if message.seq in guests_ids:
+            history.append(_message(task, guests_ids[message.seq], Role.ROLE_USER, parts.text_parts(message)))
+        elif tasks.is_answer(message):
+            history.append(_message(task, message.id, Role.ROLE_AGENT, parts.text_parts(message)))
+    return history
+
+
+def _message(task: Task, id: str, role: Role, content: list[Part]) -> types.Message:
+    return types.Message(message_id=id, task_id=task.id, context_id=task.context_id, role=role, parts=content)
+
+
+def changes(
+    before: types.Task, after: types.Task
+) -> list[types.TaskArtifactUpdateEvent | types.TaskStatusUpdateEvent]:
+    """What a stream that has shown `before` must add."""
+    ids: dict[str, Any] = {"task_id": after.id, "context_id": after.context_id}
+    shown = {artifact.artifact_id for artifact in before.artifacts}
+    events: list[types.TaskArtifactUpdateEvent | types.TaskStatusUpdateEvent] = [
+        types.TaskArtifactUpdateEvent(artifact=artifact, last_chunk=True, **ids)
+        for artifact in after.artifacts
+        if artifact.artifact_id not in shown
+    ]
+    if (after.status.state, after.status.message) != (before.status.state, before.status.message):
+        events.append(types.TaskStatusUpdateEvent(status=after.status, **ids))
+    return events
