@@ -40,4 +40,5 @@ def configure(level: str, format: str = "text") -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonFormatter() if format == "json" else _LineFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.getLogger("a2a").setLevel(logging.ERROR)  # It warns of each error that it gives a guest.
     logging.getLogger("diploid_mesh").setLevel(level.upper())

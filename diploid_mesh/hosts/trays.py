@@ -9,6 +9,7 @@ from diploid_mesh.errors import AgentDownError, SendRefusedError, TurnFailedErro
 from diploid_mesh.mail import packing, shelf
 from diploid_mesh.mail.dispatcher import Answer, Failure, WithFiles
 from diploid_mesh.mail.shelf import Bundle
+from diploid_mesh.protocol import attachments
 from diploid_mesh.store.messages import Message
 
 
@@ -48,7 +49,7 @@ class Trays:
         if bundle is None:
             return answer
         if isinstance(answer, str) and not answer.strip():
-            answer = "Attached: " + ", ".join(file.name for file in bundle.files)
+            answer = attachments.listed(file.name for file in bundle.files)
         return WithFiles(answer, bundle)
 
     def _pack(self, folder: Path) -> Bundle | None:

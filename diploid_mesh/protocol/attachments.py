@@ -43,6 +43,11 @@ def from_text(text: str | None) -> tuple[Attachment, ...]:
     return tuple(Attachment(**fields) for fields in json.loads(text))
 
 
+def listed(names: Iterable[str]) -> str:
+    """The text of a message that is nothing but its files."""
+    return "Attached: " + ", ".join(names)
+
+
 def total_size(files: Iterable[Attachment]) -> int:
     return sum(file.size for file in files)
 

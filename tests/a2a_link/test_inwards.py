@@ -230,5 +230,6 @@ async def test_parts_of_each_kind_and_files_both_ways(nodes, guest_of, stub, tmp
 
     (tmp_path / "out.txt").write_text("result")
     await sending.send(lin, Draft("gus", "here", reply="end", ref=request.id, files=("out.txt",)), Caller())
-    _, file = (await gus.get(tasks[0])).artifacts[0].parts
+    [text], [file] = (artifact.parts for artifact in (await gus.get(tasks[0])).artifacts)
+    assert text.text == "here"
     assert (file.filename, file.media_type, file.raw) == ("out.txt", "text/plain", b"result")

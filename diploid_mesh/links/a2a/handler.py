@@ -234,7 +234,7 @@ def _require(tx: Tx, call: Call, task_id: str) -> Task:
 
 async def _rendered(task: Task) -> types.Task:
     try:
-        return await shelf.off_the_loop(rendering.whole, task, parts.whole_parts)
+        return await shelf.off_the_loop(rendering.whole, task, with_files=True)
     except OSError as error:
         raise errors.InternalError(f"a file of the task cannot be read: {error.strerror}") from error
 
@@ -280,7 +280,7 @@ def _page(tx: Tx, call: Call, params: types.ListTasksRequest) -> types.ListTasks
             raise errors.InvalidParamsError("that is no page token of ours") from None
         places = [place for place in places if place < last_shown]
     for _, task_id in places[:size]:
-        task = rendering.whole(_require(tx, call, task_id), parts.text_parts)
+        task = rendering.whole(_require(tx, call, task_id), with_files=False)
         if not params.include_artifacts:
             task.ClearField("artifacts")
         page.tasks.append(apply_history_length(task, params))

@@ -54,13 +54,13 @@ class Outside:
         if envelope.expires_in is not None and envelope.expires_in <= 0:
             return Outcome("failed", "unreachable", "it expired before it could be delivered")
         try:
-            content = await shelf.off_the_loop(parts.whole_parts, message)
+            files = await shelf.off_the_loop(parts.file_parts, message)
         except OSError as error:
             return Outcome("failed", "internal-error", f"cannot read our copy of a file: {error.strerror}")
         sent = types.Message(
             message_id=envelope.id,
             role=types.Role.ROLE_USER,
-            parts=content,
+            parts=[types.Part(text=message.body), *files],
             task_id=earlier.task_id,
             context_id=earlier.context_id,
         )

@@ -23,7 +23,7 @@ class Content(NamedTuple):
 
 def content_of(parts: Iterable[Part]) -> Content:
     """Data becomes JSON text. A URL stays a link: to fetch it would let its sender aim us anywhere."""
-    texts, file_parts = [], []
+    texts, with_bytes = [], []
     for part in parts:
         if part.HasField("text"):
             texts.append(part.text)
@@ -32,19 +32,19 @@ def content_of(parts: Iterable[Part]) -> Content:
         elif part.HasField("url"):
             texts.append(f"Link to {one_line(part.filename) or 'a file'}: {part.url}")
         elif part.HasField("raw"):
-            file_parts.append(part)
-    if len(file_parts) > attachments.MAX_FILES:
+            with_bytes.append(part)
+    if len(with_bytes) > attachments.MAX_FILES:
         raise RejectedError(413, f"a message may carry {attachments.MAX_FILES} files")
-    names = attachments.safe_names(part.filename for part in file_parts)
+    names = attachments.safe_names(part.filename for part in with_bytes)
 
     text = "\n".join(texts)
     if names and not text.strip():
-        text = "Attached: " + ", ".join(names)
+        text = attachments.listed(names)
     if dsn.is_dsn(text):
         text = " " + text  # It is ordinary text, and must not pass for a failure notice.
     if len(text.encode()) > wire.MAX_REQUEST_BYTES:
         raise RejectedError(413, "the text is over 1 MiB", cure="send it as a file")
-    return Content(text, {name: part.raw for name, part in zip(names, file_parts, strict=True)})
+    return Content(text, {name: part.raw for name, part in zip(names, with_bytes, strict=True)})
 
 
 def _with_whole_numbers(value: object) -> object:
@@ -64,9 +64,9 @@ def text_parts(message: Message) -> list[Part]:
     return [Part(text=message.body), *names]
 
 
-def whole_parts(message: Message) -> list[Part]:
-    """Reads its files, and so blocks. Raises OSError."""
-    parts = [Part(text=message.body)]
+def file_parts(message: Message) -> list[Part]:
+    """It blocks, and raises OSError."""
+    parts = []
     for path in map(Path, message.paths):
         media_type = mimetypes.guess_type(path.name)[0] or "application/octet-stream"
         parts.append(Part(raw=path.read_bytes(), filename=path.name, media_type=media_type))

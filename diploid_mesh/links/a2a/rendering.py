@@ -1,6 +1,5 @@
 """A guest's task in A2A's types."""
 
-from collections.abc import Callable
 from typing import Any
 
 from a2a import types
@@ -8,6 +7,7 @@ from a2a.types import Part, Role, TaskState
 
 from diploid_mesh.links.a2a import parts, tasks
 from diploid_mesh.links.a2a.tasks import Task
+from diploid_mesh.protocol import attachments
 from diploid_mesh.store.messages import Message
 
 STATES = {
@@ -19,28 +19,25 @@ STATES = {
     "canceled": TaskState.TASK_STATE_CANCELED,
 }
 
-PartsOf = Callable[[Message], list[Part]]
 
-
-def whole(task: Task, parts_of: PartsOf) -> types.Task:
-    """`parts_of` renders the artifacts, which alone may hold the bytes of files."""
+def whole(task: Task, *, with_files: bool) -> types.Task:
+    """Only artifacts hold the bytes of files. Reading those blocks, and raises OSError."""
+    artifacts = []
+    for answer in filter(tasks.is_answer, task.thread):
+        only_lists_files = answer.body == attachments.listed(file.name for file in answer.attachments)
+        # A question or a failure is shown in the status.
+        if answer.reply != "yes" and not answer.is_failure and not only_lists_files:
+            artifacts.append(types.Artifact(artifact_id=answer.id, parts=[Part(text=answer.body)]))
+        if answer.files:
+            files = parts.file_parts(answer) if with_files else parts.text_parts(answer)[1:]
+            artifacts.append(types.Artifact(artifact_id=f"{answer.id}-files", parts=files))
     return types.Task(
         id=task.id,
         context_id=task.context_id,
         status=_status(task),
-        artifacts=[
-            types.Artifact(artifact_id=answer.id, name="answer", parts=parts_of(answer))
-            for answer in task.thread
-            if _is_artifact(answer)
-        ],
+        artifacts=artifacts,
         history=_history(task),
     )
-
-
-def _is_artifact(message: Message) -> bool:
-    """A question or a failure is shown in the status, unless it has files."""
-    is_result = message.reply != "yes" and not message.is_failure
-    return tasks.is_answer(message) and (is_result or bool(message.files))
 
 
 def _status(task: Task) -> types.TaskStatus:

@@ -4,9 +4,12 @@ import asyncio
 import logging
 from collections import Counter
 from contextlib import suppress
+from typing import Any
 
 from a2a import types
+from a2a.server.request_handlers import build_error_response
 from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, create_rest_routes
+from a2a.utils.errors import ContentTypeNotSupportedError
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
 from starlette.responses import JSONResponse
@@ -95,11 +98,7 @@ class _Door:
             finally:
                 self._open_calls[call.peer] -= 1
         except RejectedError as error:
-            headers = {**(refusal(error).headers or {}), "Connection": "close"}
-            if error.status == 401:
-                headers["WWW-Authenticate"] = "Bearer"
-            fields = {"error": {"code": error.status, "message": str(error)}}
-            await JSONResponse(fields, error.status, headers)(scope, receive, send)
+            await _refused(request, error)(scope, receive, send)
 
     async def _guest(self, request: Request) -> Call:
         try:
@@ -160,6 +159,17 @@ class _Door:
             except RejectedError as error:
                 if error.status != 503:
                     return error
+
+
+def _refused(request: Request, error: RejectedError) -> JSONResponse:
+    headers = {**(refusal(error).headers or {}), "Connection": "close"}
+    if error.status == 401:
+        headers["WWW-Authenticate"] = "Bearer"
+    fields: dict[str, Any] = {"error": {"code": error.status, "message": str(error)}}
+    # The only one of these refusals for which JSON-RPC has a code.
+    if error.status == 415 and request.url.path.rstrip("/") == PATH:
+        fields = build_error_response(None, ContentTypeNotSupportedError(str(error)))
+    return JSONResponse(fields, error.status, headers)
 
 
 def _too_large() -> RejectedError:
