@@ -307,7 +307,16 @@ CREATE INDEX a2a_by_guest ON a2a_names (guest, seq);
 CREATE INDEX a2a_followed ON a2a_names (seq) WHERE is_followed = 1;
 """
 
-MIGRATIONS = [_INITIAL, _SHARED_MEMORY, _AGENTS, _LIFECYCLE, _FOLLOWING, _FILES, _RELAY, _A2A]
+_TURN_TIMES = """
+-- How many turns took at most `up_to` seconds, and longer than the bound before, and their time together.
+CREATE TABLE turn_times (
+    up_to BIGINT PRIMARY KEY,
+    turns BIGINT NOT NULL,
+    seconds DOUBLE PRECISION NOT NULL
+);
+"""
+
+MIGRATIONS = [_INITIAL, _SHARED_MEMORY, _AGENTS, _LIFECYCLE, _FOLLOWING, _FILES, _RELAY, _A2A, _TURN_TIMES]
 
 # A row may be inserted in any status that the table knows, since a backup copies rows in mid-life.
 _KNOWN = "SELECT 1 FROM transitions WHERE direction = NEW.direction AND becomes = NEW.status"
