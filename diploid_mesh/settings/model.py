@@ -57,6 +57,14 @@ def _chat_map(value: object) -> object:
         raise ValueError(str(error)) from error  # So that `combine` names the source.
 
 
+def _user_ids(value: object) -> list[str]:
+    """One id, a list, or text such as "42, 43"."""
+    words = re.findall(r"[^\s,'\"\[\]]+", str(value))
+    if not all(re.fullmatch("[1-9][0-9]{0,17}", word) for word in words):
+        raise ValueError("must list the numeric ids of users, since a @name can pass to someone else")
+    return words
+
+
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 CommaList = BeforeValidator(
     lambda value: (
@@ -86,11 +94,15 @@ class Telegram(Section):
     chat_id: ChatId | None = None
     api_url: Url = "https://api.telegram.org"
     inbound: bool = False
+    message_thread_id: Annotated[int, Field(ge=1, lt=2**31)] | None = None
+    operators: Annotated[list[int], BeforeValidator(_user_ids)] = []
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
         if bool(self.bot_token) != bool(self.chat_id):
             raise ValueError("bot_token and chat_id go together; set both or neither")
+        if self.operators and not self.bot_token:
+            raise ValueError("operators need a bot; set bot_token and chat_id too")
         return self
 
 
