@@ -90,7 +90,8 @@ _STATES = {
     "waiting": "It is waiting for its turn at {peer}.",
     "running": "{peer} is still working on it.",
     "finished": "{peer} has finished without an answer.",
-    "answered": "{peer} has answered, and the answer is held here: `diploid-mesh release {peer}` lets it in.",
+    "answered": "{peer} has answered, and the answer is held here: "
+    "`diploid-mesh release {peer} --name {us}` lets it in.",
     "cancelled": "It was cancelled.",
     "expired": "It expired before it was started.",
 }
@@ -101,7 +102,7 @@ def _unanswered(tx: Tx, seq: int, timeout: float) -> AskResult:
     totals = peers.totals(tx, question.peer)
     notes = []
     if question.progress:
-        notes.append(_STATES[question.progress].format(peer=question.peer))
+        notes.append(_STATES[question.progress].format(peer=question.peer, us=tx.own_name))
     elif question.status == "queued" and question.uploaded and not question.error:
         notes.append("Its files are still on their way, so it waits in our outbox.")
     elif question.status == "queued":

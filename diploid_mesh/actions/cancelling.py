@@ -36,7 +36,7 @@ class CancelResult:
 
 async def cancel(node: Node, id: str, *, only_ours: bool = False) -> CancelResult:
     """With `only_ours`, a message that we received cannot be named. That is the operator's right alone."""
-    message, frame = await node.store.write(_begin, node, id, only_ours)
+    message, frame = await node.store.write(_begin_by_id, node, id, only_ours)
     result: Result
     if message.direction == "in":
         message = await node.following.once_stopped(message)
@@ -61,20 +61,28 @@ async def cancel(node: Node, id: str, *, only_ours: bool = False) -> CancelResul
     return CancelResult(message.id, message.peer, result, note, cancelled=not is_too_late)
 
 
-def _begin(tx: Tx, node: Node, id: str, only_ours: bool) -> tuple[Message, QueuedFrame | None]:
+def _begin_by_id(tx: Tx, node: Node, id: str, only_ours: bool) -> tuple[Message, QueuedFrame | None]:
     message = history.one_named(tx, id, (*failures.CANCELLABLE, "delivered", "done"), only_ours=only_ours)
+    return begin(tx, node, message, only_ours=only_ours)
+
+
+def begin(
+    tx: Tx, node: Node, message: Message, *, only_ours: bool = False
+) -> tuple[Message, QueuedFrame | None]:
+    """All that a cancel writes. The frame, if there is one, is queued, and asks the recipient."""
     if message.direction == "in":
         return stopping.stop_incoming(tx, message, stopping.BY_OPERATOR, node.name), None
     may_yet_run = message.unsure and not message.bounced_at and message.progress not in progress.ENDS
     if message.status == "failed" and not may_yet_run:  # The operator dismisses it.
-        return lifecycle.apply(tx, message, "cancel", error=stopping.BY_OPERATOR), None
+        return lifecycle.apply(tx, message, "cancel", error=stopping.why(message, stopping.BY_OPERATOR)), None
     if message.progress in ("cancelled", "expired"):
         raise MeshError(f"message {message.id} is {message.progress} already")
     if message.progress in progress.ENDS:
         return message, None
     frame = stopping.withdraw(tx, message, stopping.BY_OPERATOR)
-    if frame is None and not only_ours:
+    if frame is None and message.by_agent and not only_ours:
         # The agent that sent it must not go on believing that it will arrive.
-        failures.tell_our_chat(tx, message, node.name, "unauthorized", "the operator cancelled it")
+        fate = f"to {message.peer} was cancelled by our operator before it left"
+        failures.tell_our_chat(tx, message, node.name, "unauthorized", fate)
         failures.tell_hosted_agent(tx, message, node.settings)
     return messages.get(tx, message.seq), frame

@@ -1,20 +1,28 @@
 """The operator's say over peers and messages."""
 
+from diploid_mesh.actions import inbox
 from diploid_mesh.mail import gate
 from diploid_mesh.node import Node
-from diploid_mesh.store import peers
+from diploid_mesh.store import memory_partners, peers
 from diploid_mesh.store.peers import Policy
 
 _SLICE = 500
 
 
 async def set_policy(node: Node, peer: str, policy: Policy) -> int:
-    """Under `hold` or `block`, what the peer has waiting is held too. Returns how many are held."""
+    """Under `hold` or `block`, what the peer has waiting is held too, and lifting either releases it.
+
+    Returns how many are held.
+    """
     peer = peer.lower()
     # A policy outlives the peer's removal, and must then still be possible to lift.
-    if (await node.store.read(peers.totals, peer)).policy == "allow":
+    was_allowed = (await node.store.read(peers.totals, peer)).policy == "allow"
+    if was_allowed:
         node.own.vault.require(peer)
     await node.store.write(peers.set_policy, peer, policy)
+    if policy == "allow" and not was_allowed and node.own.vault.has(peer):
+        await inbox.release(node, peer=peer)
+        await node.store.write(memory_partners.greet_again, peer)
     while policy != "allow" and await node.store.write(gate.hold_some, peer, _SLICE) > 0:
         pass
     return (await node.store.read(peers.totals, peer)).held

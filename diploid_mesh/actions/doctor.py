@@ -95,7 +95,7 @@ def _permissions(node: Node) -> str:
 async def _own_url(node: Node) -> str:
     identity = node.own.identity
     if identity is None or identity.url is None:
-        raise MeshError("we have no URL", cure="start `diploid-mesh serve`")
+        raise MeshError("we have no URL", cure=f"start `diploid-mesh serve --name {node.name}`")
     if not (await probing.probe(node, identity)).takes_frames:
         raise MeshError(
             f"wrong URL: something else answers at {identity.url}", cure="serve with the right --url"
@@ -110,7 +110,7 @@ async def _peer(node: Node, peer: Identity) -> str:
     if found.knows_us is False:
         raise MeshError(
             "it knows only our previous key",
-            cure="give its operator the one that `diploid-mesh whoami` prints",
+            cure=f"give its operator the one that `diploid-mesh whoami --name {node.name}` prints",
         )
     if found.skew is not None and abs(found.skew) > _NOTICEABLE_SKEW:
         raise MeshError(

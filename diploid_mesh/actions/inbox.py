@@ -88,13 +88,15 @@ async def _take(
         raise
 
 
-async def release(node: Node, *, peer: str | None = None, id: str | None = None) -> int:
-    """Let held messages run: one, a peer's, or all. Returns how many."""
+async def release(
+    node: Node, *, peer: str | None = None, id: str | None = None, up_to: int | None = None
+) -> int:
+    """Let held messages run: one, a peer's, or all, but none past the position `up_to`. Returns how many."""
     if id:
         await node.store.write(lambda tx: gate.release(tx, history.one_named(tx, id, ("held",))))
         return 1
     total = 0
-    while released := await node.store.write(gate.release_some, peer and peer.lower(), _RELEASE_SLICE):
+    while released := await node.store.write(gate.release_some, peer and peer.lower(), _RELEASE_SLICE, up_to):
         total += released
     if peer and not total:
         node.own.vault.require(peer.lower())

@@ -95,7 +95,8 @@ async def publish(
     identity = node.own.identity
     if identity is None or identity.url is None:
         raise ConfigError(
-            f"{node.name} has no URL to publish", cure="give one, or start `diploid-mesh serve` once"
+            f"{node.name} has no URL to publish",
+            cure=f"give one, or start `diploid-mesh serve --name {node.name}` once",
         )
     ttl = node.settings.registry_ttl if ttl is None else ttl
     record: dict[str, Any] = {"url": identity.url, "role": identity.role, "description": identity.description}

@@ -52,6 +52,8 @@ class Peer:
     sealed: bool = False
     #: `signature`; for an A2A guest `token`, and for an outside A2A agent `url`.
     known_by: str = "signature"
+    #: When it last answered a probe. Until it has, nothing shows that the key which we hold is its own.
+    checked_at: float | None = None
 
 
 @dataclass(frozen=True)
@@ -126,10 +128,9 @@ async def peers(node: Node, *, ask: bool = False) -> list[Peer]:
             found[name] = replace(found[name], sealed=True)
     for name, total in totals.items():
         if name not in found and total.policy != "allow":
-            problem = (
-                f"it is not in the vault; `diploid-mesh peers policy {name} allow` lifts its {total.policy}"
-            )
-            found[name] = Peer(name, policy=total.policy, held=total.held, problem=problem)
+            lift = f"diploid-mesh peers policy {name} allow --name {node.name}"
+            problem = f"it is not in the vault; `{lift}` lifts its {total.policy}"
+            found[name] = _from_totals(name, total, now, problem)
     if node.memory:
         for name, (coupling, drift) in (await node.memory.couplings()).items():
             if name in found:
@@ -140,12 +141,13 @@ async def peers(node: Node, *, ask: bool = False) -> list[Peer]:
 def in_vault(vault: Vault, totals: dict[str, Totals], now: float = 0.0) -> list[Peer]:
     identities, broken = vault.survey()
     found = [_peer(identity, totals.get(identity.name, Totals()), now) for identity in identities]
-    found += [Peer(name, problem=problem) for name, problem in broken.items()]
+    found += [_from_totals(name, totals.get(name, Totals()), now, fault) for name, fault in broken.items()]
     return sorted(found, key=lambda peer: peer.name)
 
 
 def _peer(identity: Identity, totals: Totals, now: float) -> Peer:
-    url, known_by, fingerprint, problem = identity.url, "signature", None, totals.last_error
+    url, known_by, fingerprint = identity.url, "signature", None
+    problem = totals.check_problem or totals.last_error
     if identity.guest:
         known_by = "token"
     elif identity.a2a:
@@ -155,24 +157,32 @@ def _peer(identity: Identity, totals: Totals, now: float) -> Peer:
             fingerprint = signing.fingerprint(identity.key)
         except ConfigError as error:
             problem = str(error)
-    word, age = presence.known(totals, now)
-    return Peer(
-        name=identity.name,
+    return replace(
+        _from_totals(identity.name, totals, now, problem),
         url=url,
         known_by=known_by,
         role=role_line(identity.role),
         description=description_line(identity.description),
         fingerprint=fingerprint,
+        via=identity.via,
+    )
+
+
+def _from_totals(name: str, totals: Totals, now: float, problem: str | None) -> Peer:
+    """What the store knows, which holds whatever has become of its identity file."""
+    word, age = presence.known(totals, now)
+    return Peer(
+        name=name,
         backlog=totals.backlog,
         queued=totals.queued,
         held=totals.held,
         policy=totals.policy,
         last_contact=totals.last_contact,
+        checked_at=totals.checked_at,
         problem=problem,
         presence=word,
         presence_age=age,
         waiting=totals.waiting,
-        via=identity.via,
     )
 
 
@@ -265,7 +275,8 @@ async def _backlog(node: Node) -> str:
             raise MeshError(f"{summary}, {name}'s at its limit", cure="let the agent catch up")
         if total.held and total.policy == "allow":
             raise MeshError(
-                f"{summary}, {total.held} held from {name}", cure=f"run `diploid-mesh release {name}`"
+                f"{summary}, {total.held} held from {name}",
+                cure=f"run `diploid-mesh release {name} --name {node.name}`",
             )
         if total.queued and total.last_error:
             raise MeshError(f"{summary}, failing for {name} ({total.last_error})", cure="check that peer")
@@ -279,7 +290,8 @@ async def _registry(node: Node) -> str:
     record = await node.directory.registry.get(node.name)
     if record and record.key != node.own.key.public_key():
         raise MeshError(
-            f"the registry lists {node.name} with another key", cure="run `diploid-mesh registry publish`"
+            f"the registry lists {node.name} with another key",
+            cure=f"run `diploid-mesh registry publish --name {node.name}`",
         )
     if record is None:
         return "reachable, and we are not listed"

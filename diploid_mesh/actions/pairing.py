@@ -53,7 +53,9 @@ async def invite(
 ) -> Invite:
     url = node.own.url
     if not url:
-        raise ConfigError(f"{node.name} has no URL yet", cure="start `diploid-mesh serve` first")
+        raise ConfigError(
+            f"{node.name} has no URL yet", cure=f"start `diploid-mesh serve --name {node.name}` first"
+        )
     made = Invite(node.name, url, node.own.key.public_key(), secrets.token_hex(invites.SECRET_BYTES), team)
 
     def keep(tx: Tx) -> None:

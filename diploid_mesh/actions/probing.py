@@ -6,8 +6,11 @@ from typing import Any
 
 from diploid_mesh.directory.identity import Identity
 from diploid_mesh.errors import MeshError, UnreachableError
+from diploid_mesh.mail import presence
 from diploid_mesh.node import Node
 from diploid_mesh.protocol import answers, signing, wire
+from diploid_mesh.store import lanes, peers
+from diploid_mesh.store.database import Tx
 
 _SET_CLOCKS = "synchronise both clocks with NTP"
 
@@ -22,6 +25,31 @@ class Probed:
     skew: float | None
     #: The fields of its signed answer.
     answer: dict[str, Any] = field(default_factory=dict)
+
+
+#: What a probe has found, or why it failed.
+Finding = Probed | MeshError
+
+
+async def look_at(node: Node, peer: Identity) -> Finding:
+    try:
+        return await probe(node, peer, {"presence": True})
+    except MeshError as error:
+        return error
+
+
+def note(tx: Tx, name: str, finding: Finding) -> None:
+    """Store what lists show of the peer."""
+    if isinstance(finding, UnreachableError):
+        peers.note_presence(tx, name, "away")  # That tells us nothing of its key.
+    elif isinstance(finding, MeshError):
+        peers.note_presence(tx, name, "unknown")
+        peers.note_checked(tx, name, str(finding))
+    else:
+        peers.note_presence(tx, name, *presence.in_answer(finding.answer))
+        peers.note_takes(tx, name, answers.Outcome("accepted", answer=finding.answer).takes)
+        peers.note_checked(tx, name, None)
+        lanes.hurry(tx, name)
 
 
 async def probe(node: Node, peer: Identity, asking_for: dict[str, Any] | None = None) -> Probed:
@@ -57,7 +85,8 @@ async def probe(node: Node, peer: Identity, asking_for: dict[str, Any] | None = 
         )
     if answer == "blocked":
         raise MeshError(
-            "it blocks us", cure=f"its operator can run `diploid-mesh peers policy {node.name} allow`"
+            "it blocks us",
+            cure=f"its operator can run `diploid-mesh peers policy {node.name} allow --name {peer.name}`",
         )
     if reply.outcome.code == "unauthorized":
         key = signing.public_base64(node.own.key.public_key())

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from diploid_mesh.actions import excerpts
 from diploid_mesh.actions.excerpts import Excerpt, Excerpts
 from diploid_mesh.actions.pages import Cursor, Page
-from diploid_mesh.mail import taking
+from diploid_mesh.mail import explaining, taking
 from diploid_mesh.node import Node
 from diploid_mesh.store import history, messages
 from diploid_mesh.store.database import Tx
@@ -24,7 +24,7 @@ async def log(node: Node, only: history.Filter, *, after: int, follow: bool) -> 
     watched: list[int] = []
     with node.store.watch(messages.CHANGED) as watch:
         while True:
-            page = await node.store.read(history.page, only, after=after, limit=_PAGE)
+            page = await node.store.read(_log_page, only, after)
             for message in page:
                 after = message.seq
                 yield message
@@ -43,6 +43,10 @@ async def log(node: Node, only: history.Filter, *, after: int, follow: bool) -> 
                     yield message
 
 
+def _log_page(tx: Tx, only: history.Filter, after: int) -> list[Message]:
+    return [explaining.explained(tx, each) for each in history.page(tx, only, after=after, limit=_PAGE)]
+
+
 async def thread(node: Node, id: str, cursor: str | None) -> Excerpts:
     """A page of the thread, oldest first. The first page has the latest messages, and later ones go back."""
     start = Cursor.parse(cursor)
@@ -58,7 +62,7 @@ def _thread_page(tx: Tx, id: str, start: Cursor) -> tuple[list[Excerpt], Cursor 
     page, offset = Page(), start.offset
     parts: list[Excerpt] = []
     for message in history.thread_back_from(tx, id, start.item or None):
-        part = excerpts.onto(page, message, offset)
+        part = excerpts.onto(page, explaining.explained(tx, message), offset)
         if part is None or len(parts) == _THREAD_LENGTH:
             return parts, Cursor(message.seq)
         parts.append(part)

@@ -7,15 +7,12 @@ has not come by then keeps what we knew of it, and goes first the next time.
 import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
 
 from diploid_mesh.actions import probing
 from diploid_mesh.directory.identity import Identity
-from diploid_mesh.errors import MeshError, StoreError, UnreachableError
+from diploid_mesh.errors import StoreError, UnreachableError
 from diploid_mesh.mail import presence, progress
-from diploid_mesh.mail.presence import Presence
 from diploid_mesh.node import Node
-from diploid_mesh.protocol.answers import Outcome
 from diploid_mesh.store import peers
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.peers import Totals
@@ -27,17 +24,11 @@ TIME_LIMIT = 2.5
 _AT_ONCE = 64
 
 
-class _Heard(NamedTuple):
-    presence: Presence
-    #: The kinds of frame that it takes, if its answer shows that.
-    takes: list[str] | None = None
-
-
 async def renew(node: Node) -> None:
     identities, _ = await asyncio.to_thread(node.own.vault.survey)
     others = [peer for peer in identities if (peer.url or peer.via) and peer.name != node.name]
     stale = await node.store.read(_stale, others)
-    heard: dict[str, _Heard] = {}
+    heard: dict[str, probing.Finding] = {}
 
     async def call(remaining: Iterator[Identity]) -> None:
         for peer in remaining:
@@ -63,25 +54,22 @@ def _stale(tx: Tx, identities: list[Identity]) -> list[Identity]:
 
 def _is_worth_asking(totals: Totals, now: float) -> bool:
     # Presence has no frame of its own. Whoever takes progress reports also tells it.
-    if totals.lacks(progress.KIND) or totals.policy == "block":
+    # Any other is asked only to learn whether a fault has been mended.
+    has_problem = totals.last_error or totals.check_problem
+    if (totals.lacks(progress.KIND) and not has_problem) or totals.policy == "block":
         return False
     is_fresh = totals.presence_at is not None and 0 <= now - totals.presence_at < FRESH_SECONDS
     return not is_fresh or presence.is_overtaken(totals)
 
 
-async def _ask(node: Node, peer: Identity) -> _Heard:
+async def _ask(node: Node, peer: Identity) -> probing.Finding:
     try:
         async with asyncio.timeout(PATIENCE):
-            probed = await probing.probe(node, peer, {"presence": True})
-    except (TimeoutError, UnreachableError):
-        return _Heard(Presence("away"))
-    except MeshError:
-        return _Heard(Presence())  # It refuses us, or is not who it should be. `doctor` says which.
-    return _Heard(presence.in_answer(probed.answer), Outcome("accepted", answer=probed.answer).takes)
+            return await probing.look_at(node, peer)
+    except TimeoutError:
+        return UnreachableError("it is silent")
 
 
-def _note(tx: Tx, heard: dict[str, _Heard]) -> None:
-    for name, (found, takes) in heard.items():
-        peers.note_presence(tx, name, found.word, found.waiting)
-        if takes is not None:
-            peers.note_takes(tx, name, takes)
+def _note(tx: Tx, heard: dict[str, probing.Finding]) -> None:
+    for name, finding in heard.items():
+        probing.note(tx, name, finding)

@@ -103,7 +103,8 @@ async def rotate(
     try:
         await _republish(node)
     except MeshError as error:
-        notes.append(f"The registry still has the old key ({error}); run `diploid-mesh registry publish`.")
+        cure = f"run `diploid-mesh registry publish --name {node.name}`"
+        notes.append(f"The registry still has the old key ({error}); {cure}.")
     report.note = " ".join(notes) or None
     return report
 

@@ -103,7 +103,10 @@ async def revoke(node: Node, name: str) -> Revocation:
     """Remove a peer's key here, for good, and at every member of our team. Running it again is harmless."""
     name, vault = name.lower(), node.own.vault
     if name == node.name:
-        raise MeshError(f"{name} is this agent itself", cure="`diploid-mesh rotate-key` changes our own key")
+        raise MeshError(
+            f"{name} is this agent itself",
+            cure=f"`diploid-mesh rotate-key --name {node.name}` changes our own key",
+        )
     known = vault.get(name)
     key = known.key if known else await asyncio.to_thread(vault.removed.key_of, name)
     if key is None:

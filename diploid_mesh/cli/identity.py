@@ -70,12 +70,13 @@ async def list_peers(settings: Settings, as_json: bool) -> None:
         async with open_peer(settings) as node:
             found = await overview.peers(node, ask=True)
             for candidate in await node.store.read(candidates, vault):
-                echo(
-                    f"{candidate.name} was found on the network; see `diploid-mesh peers candidates`",
-                    err=True,
-                )
+                see = f"diploid-mesh peers candidates --name {node.name}"
+                echo(f"{candidate.name} was found on the network; see `{see}`", err=True)
     else:
         found = overview.in_vault(vault, {})
+        if not as_json:
+            _show_vault_alone(found)
+            return
     if as_json:
         echo_json(found)
         return
@@ -88,8 +89,7 @@ async def list_peers(settings: Settings, as_json: bool) -> None:
                 _presence(p),
                 p.policy,
                 "yes" if p.sealed else "no",
-                f"via {p.via}" if p.via else p.url or "",
-                p.fingerprint or _WITHOUT_KEY.get(p.known_by, ""),
+                *_where_and_who(p),
                 str(p.backlog),
                 str(p.held),
                 str(p.queued),
@@ -103,6 +103,22 @@ async def list_peers(settings: Settings, as_json: bool) -> None:
             echo(f"{peer.name}: memory is {peer.coupling}, {why}")
         if peer.problem:
             echo(f"{peer.name}: {peer.problem}", err=True)
+
+
+def _show_vault_alone(found: list[overview.Peer]) -> None:
+    """Policies and counts belong to one identity's store, and no identity has been chosen."""
+    echo_table(("NAME", "ROLE", "URL", "FINGERPRINT"), ((p.name, p.role, *_where_and_who(p)) for p in found))
+    for peer in found:
+        if peer.problem:
+            echo(f"{peer.name}: {peer.problem}", err=True)
+    echo("With --name, this also shows presence, policies and what waits.", err=True)
+
+
+def _where_and_who(peer: overview.Peer) -> tuple[str, str]:
+    where = peer.url or ""
+    if peer.via:
+        where = f"via {peer.via}"
+    return where, peer.fingerprint or _WITHOUT_KEY.get(peer.known_by, "")
 
 
 def _presence(peer: overview.Peer) -> str:
@@ -261,7 +277,7 @@ async def set_policy(node: Node, peer: str, policy: Policy) -> None:
     held = await control.set_policy(node, peer, policy)
     echo(
         f"{peer.lower()}: {policy}"
-        + (f"; {held} held until `diploid-mesh release {peer.lower()}`" if held else "")
+        + (f"; {held} held until `diploid-mesh release {peer.lower()} --name {node.name}`" if held else "")
     )
 
 

@@ -169,7 +169,8 @@ async def read_inbox(node: Node, limit: int | None, as_json: bool) -> None:
 
 def _show_mail(mail: Excerpt) -> None:
     kind = f"{mail.action}/{mail.reply}" if mail.kind == "message" else mail.kind
-    heading = f"from {mail.peer}  {mail.id}  {kind}"
+    source = "about" if mail.known_by == "us" else "from"
+    heading = f"{source} {mail.peer}  {mail.id}  {kind}"
     if mail.ref:
         heading += f"  ref {mail.ref}"
     if mail.is_failure:
@@ -282,14 +283,14 @@ async def log(
         if as_json:
             echo_json(history.describe(message))
         else:
-            echo(_row(message, whole=bool(thread)))
+            echo(_row(message, node.name, whole=bool(thread)))
 
 
-def _row(message: Message, *, whole: bool) -> str:
+def _row(message: Message, own_name: str, *, whole: bool) -> str:
     row = _ROW.format(
         time.strftime("%m-%d %H:%M:%S", time.localtime(message.created_at)),
         message.id[:8],
-        message.direction,
+        "us" if message.known_by == "us" else message.direction,
         message.peer,
         message.status,
         f"{message.action}/{message.reply}" if message.kind == "message" else message.kind,
@@ -306,7 +307,9 @@ def _row(message: Message, *, whole: bool) -> str:
     if not message.error:
         return row
     tries = f"after {message.attempts} attempt(s): " if message.attempts else ""
-    cure = f"; `diploid-mesh release {message.peer}` lets it run" if message.status == "held" else ""
+    cure = ""
+    if message.status == "held":
+        cure = f"; `diploid-mesh release {message.peer} --name {own_name}` lets it run"
     return f"{row}\n    ! {tries}{one_line(message.error)}{cure}"
 
 

@@ -82,7 +82,8 @@ async def approve(node: Node, name: str, fingerprint: str | None = None) -> Iden
     named = [one for one in await node.store.read(candidates) if one.name == name]
     if not named:
         raise MeshError(
-            f"no candidate is called {name!r}", cure="`diploid-mesh peers candidates` shows the names"
+            f"no candidate is called {name!r}",
+            cure=f"`diploid-mesh peers candidates --name {node.name}` shows the names",
         )
     digest = (fingerprint or "").strip().removeprefix("SHA256:")
     chosen = [one for one in named if fingerprint is None or one.fingerprint == f"SHA256:{digest}"]

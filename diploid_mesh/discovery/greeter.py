@@ -62,8 +62,8 @@ class Greeter:
         elif not known and not card.knows_secret:
             if await node.store.write(found.note, card, dialled):
                 log.info(
-                    "found %s (%s); to let it in, run `diploid-mesh peers approve %s`",
-                    *(card.name, signing.fingerprint(card.key), card.name),
+                    "found %s (%s); to let it in, run `diploid-mesh peers approve %s --name %s`",
+                    *(card.name, signing.fingerprint(card.key), card.name, self._node.name),
                 )
         elif dialled or not self._judging[card.name].locked():  # Replayed frames must not pile checks up.
             async with self._judging[card.name]:

@@ -22,7 +22,7 @@ from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from diploid_mesh.errors import StoreError
-from diploid_mesh.mail import batches, failures, lifecycle, progress, stopping
+from diploid_mesh.mail import batches, explaining, failures, lifecycle, progress, stopping
 from diploid_mesh.mail.parcels import Link, Parcel
 from diploid_mesh.mail.uploading import Transfer
 from diploid_mesh.mail.workers import Cut, Item, Job, Settle, Workers
@@ -45,7 +45,6 @@ GRACE_SECONDS = 3600.0
 
 _FIRST_LOOK = 0.02
 _SHORTEST_REST = 0.05
-_IN_TRANSFER = "its files are on their way"
 
 
 class _Courier(Workers[Item, Job]):
@@ -132,7 +131,7 @@ class Courier(_Courier[Message, _Try]):
             while True:
                 message, is_resting = await self._store.read(_standing, message)
                 # A person waits for the files, however long they take. An agent's call must end soon.
-                if message.error == _IN_TRANSFER and not message.by_agent:
+                if message.error == explaining.IN_TRANSFER and not message.by_agent:
                     deadline = time.monotonic() + patience
                 left = deadline - time.monotonic()
                 if message.status != "queued" or (is_resting and settings.outbox_enabled) or left <= 0:
@@ -293,18 +292,7 @@ class Courier(_Courier[Message, _Try]):
 def _standing(tx: Tx, message: Message) -> tuple[Message, bool]:
     """The message, with the reason why it waits, and whether its lane rests."""
     is_resting = lanes.is_resting(tx, message)
-    message = messages.get(tx, message.seq)
-    if message.status == "queued" and message.error is None:
-        reason = "waits behind earlier messages"
-        cause = peers.totals(tx, message.peer).last_error
-        if message.files and lanes.is_worked_on(tx, message):
-            reason = _IN_TRANSFER
-        elif lanes.is_first(tx, message):
-            reason = "it is still being sent"
-        elif cause:
-            reason += f" ({cause})"
-        message = message._replace(error=reason)
-    return message, is_resting
+    return explaining.explained(tx, messages.get(tx, message.seq)), is_resting
 
 
 class FrameCourier(_Courier[QueuedFrame, QueuedFrame]):

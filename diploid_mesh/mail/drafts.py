@@ -56,9 +56,11 @@ class Draft:
     #: The paths of the files to attach, and our own copy of them, which `actions.attaching` makes.
     files: tuple[str, ...] = ()
     bundle: Bundle | None = None
+    #: Chosen by a sender that may have to repeat its call. The same id is queued only once.
+    id: str | None = None
 
     def __post_init__(self) -> None:
-        for name in ("to", "ref", "session", "from_session"):
+        for name in ("to", "ref", "session", "from_session", "id"):
             value = getattr(self, name)
             if (value or name == "to") and not envelope.is_value(value):
                 label = "the recipient's name" if name == "to" else name

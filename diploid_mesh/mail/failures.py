@@ -37,7 +37,8 @@ def undeliverable(
 ) -> None:
     """We give an outgoing message up."""
     _fail(tx, message, f"{code}: {detail}", event)
-    tell_our_chat(tx, message, own_name, code, detail)
+    fate = "may not have reached" if message.unsure else "did not reach"
+    tell_our_chat(tx, message, own_name, code, f"{fate} {message.peer}: {detail}")
     tell_hosted_agent(tx, message, settings)
     if message.files and message.ref:
         # It may be just the files that cannot get through, and the asker must not wait for ever.
@@ -73,9 +74,20 @@ def bounced(tx: Tx, message: Message, cause: str, settings: Settings) -> None:
         tell_hosted_agent(tx, message, settings)
 
 
+def has_come_through(tx: Tx, message: Message) -> Message:
+    """Its recipient has answered or finished it, perhaps after a `retry` there. So it has not failed."""
+    if message.status != "failed":
+        return message
+    return lifecycle.apply(tx, message, "deliver", error=None, bounced_at=None)
+
+
 def retry(tx: Tx, id: str, own_name: str) -> Message:
     """Give a failed message a new start. Returns the message that will now be tried."""
-    message = history.one_named(tx, id, RETRYABLE)
+    return restart(tx, history.one_named(tx, id, RETRYABLE), own_name)
+
+
+def restart(tx: Tx, message: Message, own_name: str) -> Message:
+    """`retry`, for a message that is at hand."""
     if message.expires_at is not None and message.expires_at <= tx.now:
         raise MeshError(f"message {message.id} has expired", cure="send a new one")
     if message.status == "failed" and message.bounced_at:
@@ -101,6 +113,7 @@ def _send_copy(tx: Tx, message: Message, own_name: str) -> Message:
         chat_id=message.chat_id,
         parent=message,
         serves=message.serves,
+        reader=message.reader,
         expires_at=message.expires_at,
         by_agent=message.by_agent,
         folder=message.folder,
@@ -122,12 +135,14 @@ def tell_hosted_agent(tx: Tx, message: Message, settings: Settings) -> None:
         progress.tell_asker(tx, message, text, settings)
 
 
-def tell_our_chat(tx: Tx, message: Message, own_name: str, code: dsn.Code, detail: str) -> None:
+def tell_our_chat(tx: Tx, message: Message, own_name: str, code: dsn.Code, fate: str) -> None:
     if message.kind != "message":
         return
-    body = dsn.body(code, f"Message {message.id} did not reach {message.peer}: {detail}")
+    body = dsn.body(code, f"Message {message.id} {fate}")
     notice = Envelope(message.peer, own_name, messages.new_id(), ref=message.id, body=body)
-    recorded = lifecycle.create(tx, "in", "record", notice, chat_id=message.chat_id, parent=message)
+    recorded = lifecycle.create(
+        tx, "in", "record", notice, chat_id=message.chat_id, parent=message, known_by="us"
+    )
     notices.post(tx, "dsn", recorded)
 
 

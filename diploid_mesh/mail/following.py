@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from diploid_mesh.errors import RejectedError
-from diploid_mesh.mail import progress, stopping
+from diploid_mesh.mail import failures, progress, stopping
 from diploid_mesh.mail.courier import FrameCourier
 from diploid_mesh.mail.inbound import Inbound
 from diploid_mesh.mail.parcels import Sender
@@ -52,9 +52,17 @@ class Following:
                 await watch.wait(left)
 
     async def _take_reports(self, sender: Sender, frame: Frame) -> dict[str, Any]:
-        await self._store.write(
-            progress.take_reports, sender.name, progress.reports_in(frame), self._settings
-        )
+        reports = progress.reports_in(frame)
+
+        def take(tx: Tx) -> None:
+            for id, word in reports.items():
+                request = messages.with_id(tx, sender.name, id).get("out")
+                if request:
+                    progress.take_report(tx, request, word, self._settings)
+                if request and word == "finished":
+                    failures.has_come_through(tx, messages.get(tx, request.seq))
+
+        await self._store.write(take)
         return {}
 
     async def _take_cancel(self, sender: Sender, frame: Frame) -> dict[str, Any]:

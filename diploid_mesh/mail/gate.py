@@ -8,6 +8,8 @@ It gives one of these verdicts, in this order:
     hold       It is stored, and waits for the operator.
     record     A failure notice. The agent can read it, but it starts no turn.
     admit      It waits for its turn.
+
+What answers the operator's own question meets the gate too, and then goes to the operator and not to a turn.
 """
 
 from diploid_mesh.errors import RejectedError
@@ -22,6 +24,8 @@ from diploid_mesh.store.messages import Message
 from diploid_mesh.store.peers import Totals
 
 _BACKLOG_RETRY_AFTER = 30.0
+#: How many of one peer's held messages are each put before the operator. A loop can bring thousands.
+_HELD_TO_SHOW = 10
 
 
 def blocked(sender: str) -> RejectedError:
@@ -86,9 +90,29 @@ def judge_again(tx: Tx, answer: Message, settings: Settings) -> None:
 
 def alert_if_held(tx: Tx, message: Message) -> None:
     """The operator hears of the first of a peer's held messages."""
-    if message.status == "held" and peers.totals(tx, message.peer).held == 1:
-        advice = f"its messages are held until `diploid-mesh release --peer {message.peer}`"
-        notices.post(tx, "alert", message, f"{message.error}; {advice}")
+    if message.status != "held":
+        return
+    held = peers.totals(tx, message.peer).held
+    if held <= _HELD_TO_SHOW:
+        notices.post(tx, "held", message)
+    if held == 1:
+        advice = (
+            f"its messages are held until `diploid-mesh release --peer {message.peer} --name {tx.own_name}`"
+        )
+        notices.post(tx, "alert", message, f"{message.error}; {advice}", unless="held")
+
+
+def is_for_operator(tx: Tx, message: Message) -> bool:
+    """Whether it belongs to an exchange that the operator began, in a mirror that still shows answers."""
+    return message.reader == messages.OPERATOR and bool(notices.subscribers(tx, "answer"))
+
+
+def pass_to_operator(tx: Tx, message: Message) -> Message:
+    """Does nothing unless it has been let in, and is for the operator."""
+    if message.status in ("reserved", "pending") and is_for_operator(tx, message):
+        message = lifecycle.apply(tx, message, "read")
+        notices.post(tx, "answer", message)
+    return message
 
 
 def hold_some(tx: Tx, peer: str, limit: int) -> int:
@@ -102,13 +126,14 @@ def hold_some(tx: Tx, peer: str, limit: int) -> int:
 
 
 def release(tx: Tx, message: Message) -> None:
-    lifecycle.apply(tx, message, _letting_in(message.kind == "dsn"), error=None, queued_at=tx.now)
+    message = lifecycle.apply(tx, message, _letting_in(message.kind == "dsn"), error=None, queued_at=tx.now)
+    pass_to_operator(tx, message)
     if not peers.totals(tx, message.peer).held:
         rates.reset(tx, f"wakes:{message.peer}")
 
 
-def release_some(tx: Tx, peer: str | None, limit: int) -> int:
-    held = messages.with_status(tx, "held", peer=peer, limit=limit)
+def release_some(tx: Tx, peer: str | None, limit: int, up_to: int | None = None) -> int:
+    held = messages.with_status(tx, "held", peer=peer, limit=limit, up_to=up_to)
     for message in held:
         release(tx, message)
     return len(held)

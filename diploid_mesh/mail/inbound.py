@@ -146,7 +146,9 @@ def admit(
     if refusal:
         return refusal
 
-    is_awaited = question is not None and waiters.wants(tx, question)
+    if question and not is_notice:
+        question = failures.has_come_through(tx, question)
+    is_awaited = question is not None and _is_awaited(tx, question)
     event, reason = gate.verdict(tx, sender, totals, settings, is_notice=is_notice, is_awaited=is_awaited)
     message = lifecycle.create(
         tx,
@@ -169,7 +171,11 @@ def admit(
         failures.take_notice(tx, question, message, settings)
     gate.alert_if_held(tx, message)
     notices.post(tx, "dsn" if is_notice else "received", message)
-    return message
+    return gate.pass_to_operator(tx, message)
+
+
+def _is_awaited(tx: Tx, question: Message) -> bool:
+    return waiters.wants(tx, question) or (gate.is_for_operator(tx, question) and not question.answered)
 
 
 def _id_to_store(tx: Tx, envelope: Envelope, earlier: Message | None) -> str | None:

@@ -20,7 +20,7 @@ from typing import Any, Literal, NamedTuple, cast
 
 from diploid_mesh.protocol import dsn
 from diploid_mesh.protocol.envelope import Envelope
-from diploid_mesh.store import lanes, messages, peers, transitions
+from diploid_mesh.store import conversations, lanes, messages, peers, transitions
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Direction, Kind, Message, Progress, Status
 
@@ -78,8 +78,8 @@ TABLE = (
     Row("in",  "unread_notice", ("done",),                                         "recorded"),
 
     Row("out", "queue",         (NEW,),                                            "queued"),
-    # A cancel may come too late for a request that is on the wire.
-    Row("out", "deliver",       ("queued", "cancelled"),                           "delivered"),
+    # A cancel may come too late for a request on the wire, and a failed one may be answered after all.
+    Row("out", "deliver",       ("queued", "cancelled", "failed"),                 "delivered"),
     # The recipient may give a message up after accepting it.
     Row("out", "fail",          ("queued", "delivered"),                           "failed"),
 
@@ -103,6 +103,13 @@ TABLE = (
 # fmt: on
 
 _ROWS = {(row.direction, row.event): row for row in TABLE}
+_PROGRESS_WITHOUT_ANSWER = {
+    "held": "held",
+    "pending": "waiting",
+    "running": "running",
+    "done": "finished",
+    "cancelled": "cancelled",
+}
 _IN_A_LANE = ("pending", "running", "queued")
 
 
@@ -162,6 +169,8 @@ def apply(tx: Tx, message: Message, event: Event, **changes: Any) -> Message:
     changes = {"lane": _lane(message, status), "updated_at": tx.now} | changes
     moved = messages.write_status(tx, message, status, **_progress(message, row) | changes)
     _keep_in_step(tx, message, moved)
+    if moved.ref and moved.kind == "message" and moved.is_void != message.is_void:
+        _recount_answers(tx, moved)
     return moved
 
 
@@ -194,7 +203,21 @@ def _note_answered(tx: Tx, question: Message) -> None:
         messages.amend(tx, question, answered=1)
         return
     # The answer is its own report.
-    messages.amend(tx, question, answered=1, progress="answered", reported=None)
+    messages.amend(tx, question, answered=1, progress="answered", reported=question.reported and "answered")
+
+
+def _recount_answers(tx: Tx, answer: Message) -> None:
+    """An answer of ours has become void, or is tried again. Its asker must not wait for one that is void."""
+    question = messages.with_id(tx, answer.peer, answer.ref or "").get("in")
+    if question is None:
+        return
+    if conversations.has_an_answer(tx, question):
+        _note_answered(tx, question)
+        return
+    progress = None
+    if question.reply == "yes":
+        progress = _PROGRESS_WITHOUT_ANSWER.get(question.status)
+    messages.amend(tx, question, answered=0, progress=progress, updated_at=tx.now)
 
 
 def _lane(message: Message, status: Status) -> str | None:

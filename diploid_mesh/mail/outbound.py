@@ -111,6 +111,11 @@ class Outbound:
         self._name, self._settings = own_name, settings
 
     def queue(self, tx: Tx, draft: Draft, caller: Caller, *, new_thread: bool = False) -> Queued:
+        earlier = draft.id and messages.with_id(tx, draft.peer, draft.id).get("out")
+        if earlier and earlier.body not in (encodable(draft.body), ""):
+            raise SendRefusedError(f"another text has been sent as {draft.id}", cure="use a new id")
+        if earlier:
+            return Queued(earlier, None)
         turn = self._turn(tx, caller, draft)
         debt = None if new_thread else self._debt(tx, turn, draft)
         self._permit(turn, draft.peer, answers_request=debt is not None)
@@ -244,6 +249,9 @@ class Outbound:
             raise SendRefusedError(
                 f"THREAD_CLOSED: {ref} ended its thread", cure="send without ref to start a new one"
             )
+        if "in" not in named and "out" in named and named["out"].status == "cancelled":
+            # Its recipient may never have seen it, so this takes its place.
+            return messages.with_id(tx, peer, named["out"].ref or "").get("in") or named["out"]
         return named.get("in") or named.get("out")
 
     def _inferred(self, tx: Tx, peer: str, turn: Turn | None, caller: Caller) -> Message | None:
@@ -265,7 +273,7 @@ class Outbound:
         outgoing = Envelope(
             sender=self._name,
             recipient=draft.peer,
-            id=messages.new_id(),
+            id=draft.id or messages.new_id(),
             action=draft.action,
             reply=draft.reply,
             ref=parent.wire_id if parent else draft.ref or None,

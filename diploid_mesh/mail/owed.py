@@ -82,6 +82,6 @@ def _brings_another_turn(message: Message) -> bool:
 
 def _tells(sent: Message, request: Message) -> bool:
     """Whether `sent` went to the asker. A side question that the asker has settled does not count."""
-    if sent.direction != "out" or sent.peer != request.peer:
+    if sent.direction != "out" or sent.peer != request.peer or sent.is_void:
         return False
     return sent.root == request.root or not sent.answered

@@ -20,7 +20,7 @@ from diploid_mesh.mail import gate, lifecycle, owed
 from diploid_mesh.protocol.envelope import Envelope, is_value
 from diploid_mesh.protocol.frames import Frame
 from diploid_mesh.settings import Settings
-from diploid_mesh.store import conversations, frames, messages, peers, requests, waiters
+from diploid_mesh.store import conversations, frames, messages, notices, peers, requests, waiters
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message, Progress
 
@@ -92,13 +92,6 @@ def word_in(fields: dict[str, Any] | None) -> str | None:
     return None
 
 
-def take_reports(tx: Tx, peer: str, reports: dict[str, Progress], settings: Settings) -> None:
-    for id, word in reports.items():
-        request = messages.with_id(tx, peer, id).get("out")
-        if request:
-            take_report(tx, request, word, settings)
-
-
 def take_report(tx: Tx, request: Message, word: str | None, settings: Settings) -> None:
     """Reports and answers travel apart and can cross, so an end is never undone by an older word."""
     if word in (None, "answered", request.progress):
@@ -112,7 +105,10 @@ def take_report(tx: Tx, request: Message, word: str | None, settings: Settings) 
     has_been_told = request.progress in ENDS or (request.has_ended and not awaits_word)
     request = messages.amend(tx, request, progress=word)
     if word in ENDS and not has_been_told:
-        tell_asker(tx, request, ENDS[word].format(peer=request.peer, id=request.id), settings)
+        text = ENDS[word].format(peer=request.peer, id=request.id)
+        tell_asker(tx, request, text, settings)
+        if gate.is_for_operator(tx, request):
+            notices.post(tx, "unanswered", request, text)
 
 
 def tell_asker(tx: Tx, request: Message, text: str, settings: Settings) -> None:
@@ -127,6 +123,14 @@ def tell_asker(tx: Tx, request: Message, text: str, settings: Settings) -> None:
     body = f"Notice from diploid-mesh: {text}"
     notice = Envelope(request.peer, "", messages.new_id(), reply="end", ref=request.id, body=body)
     stored = lifecycle.create(
-        tx, "in", event, notice, chat_id=request.chat_id, parent=request, kind="notice", error=reason
+        tx,
+        "in",
+        event,
+        notice,
+        chat_id=request.chat_id,
+        parent=request,
+        kind="notice",
+        error=reason,
+        known_by="us",
     )
     gate.alert_if_held(tx, stored)

@@ -13,6 +13,7 @@ from diploid_mesh.text import one_line
 _RECENT_THREADS = 6
 _UNSIGNED = {
     "token": "it is an A2A guest, known by a token and not by a signature",
+    "us": "this notice was written here, and not by that peer",
     "url": "it is an outside A2A agent, known by its URL and not by a signature",
 }
 

@@ -7,7 +7,18 @@ least a week, so that a sender that is still retrying cannot have it run twice. 
 import time
 
 from diploid_mesh.mail import lifecycle, shelf
-from diploid_mesh.store import a2a, failed_turns, messages, notices, rates, relayed, turns, uploads
+from diploid_mesh.store import (
+    a2a,
+    approvals,
+    failed_turns,
+    messages,
+    notices,
+    rates,
+    relayed,
+    telegram,
+    turns,
+    uploads,
+)
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.store import Store
 
@@ -28,6 +39,7 @@ async def prune(store: Store, retention_days: float, *, now: float | None = None
     while position is not None:
         position = await store.write(_prune_slice, position, cutoff, min(cutoff, now - ID_MEMORY))
     await store.write(a2a.forget_pruned)
+    await store.write(telegram.forget_pruned)
     await _remove_unused_files(store, now - _ABANDONED_AFTER)
 
 
@@ -40,8 +52,10 @@ async def _remove_unused_files(store: Store, cutoff: float) -> None:
 
 
 def _forget_bookkeeping(tx: Tx, now: float) -> None:
+    approvals.forget_before(tx, now - ID_MEMORY)
     rates.forget_before(tx, now - rates.LONGEST_WINDOW)
     notices.forget_before(tx, now - _NOTICE_MEMORY)
+    telegram.forget_before(tx, now - _NOTICE_MEMORY)
     failed_turns.forget_before(tx, now - ID_MEMORY)
     turns.forget_before(tx, now - ID_MEMORY)
     relayed.forget_before(tx, now - ID_MEMORY)

@@ -38,6 +38,14 @@ Result = Literal[
 ]
 
 _SLICE = 100
+_UNSURE = ", but it may have arrived"
+
+
+def why(message: Message, reason: str) -> str:
+    """The error of a message that is now cancelled. That of a failure is kept."""
+    if message.status == "failed" and message.error:
+        return f"{message.error}; then {reason}"
+    return reason
 
 
 # At the recipient.
@@ -60,7 +68,7 @@ def stop_incoming(tx: Tx, message: Message, reason: str, own_name: str) -> Messa
 def cancel_here(tx: Tx, message: Message, reason: str, own_name: str) -> Message:
     if reason == BY_OPERATOR and message.status != "failed":
         failures.tell_sender(tx, message, own_name, "unauthorized", "its operator cancelled it")
-    message = lifecycle.apply(tx, message, "cancel", error=reason)
+    message = lifecycle.apply(tx, message, "cancel", error=why(message, reason))
     _cancel_work(tx, message, own_name)
     progress.turn_ended(tx, message)
     return message
@@ -132,9 +140,9 @@ def withdraw(tx: Tx, message: Message, reason: str) -> QueuedFrame | None:
     if message.status in ("queued", "failed"):
         lanes.hurry(tx, message.queue)
         if not may_be_there:
-            lifecycle.apply(tx, message, "cancel", error=reason, progress="cancelled")
+            lifecycle.apply(tx, message, "cancel", error=why(message, reason), progress="cancelled")
             return None
-        message = lifecycle.apply(tx, message, "cancel", error=f"{reason}, but it may have arrived")
+        message = lifecycle.apply(tx, message, "cancel", error=why(message, reason) + _UNSURE)
     messages.amend(tx, message, stopping="unconfirmed")
     lanes.hurry(tx, message.peer)
     return frames.queue(tx, message.peer, KIND, {"ref": message.wire_id})
@@ -155,7 +163,7 @@ def take_answer(tx: Tx, frame: QueuedFrame, answer: dict[str, Any] | None, setti
     if message.status == "cancelled" and result in ("read", "finished"):
         message = lifecycle.apply(tx, message, "deliver", error=None)
     elif message.status == "cancelled":
-        message = messages.amend(tx, message, error=BY_OPERATOR)
+        message = messages.amend(tx, message, error=(message.error or "").removesuffix(_UNSURE))
     message = messages.amend(tx, message, stopping=result)
     progress.take_report(tx, message, progress.word_in(answer), settings)
 

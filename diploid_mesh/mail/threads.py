@@ -40,7 +40,7 @@ def chat_for(
 
 def closes(tx: Tx, ref: str, named: Iterable[Message]) -> bool:
     """Whether `ref`, which names the messages `named`, may not be answered."""
-    if any(message.reply == "end" for message in named):
+    if any(message.reply == "end" and not message.is_void for message in named):
         return True
     return keyvalue.get(tx, "closed", ref) is not None
 

@@ -88,6 +88,10 @@ class Context:
         self._ours: Vectors = {}
         self._judged: dict[str, Coupling] = {}
 
+    def set_profile(self, profile: str) -> None:
+        if profile != self._profile:
+            self._profile, self._texts = profile, None
+
     async def ours(self, texts: list[str]) -> Vectors:
         if texts != self._texts or time.monotonic() - self._encoded_at > self._interval:
             vectors = await self.encode(self._profile, texts)

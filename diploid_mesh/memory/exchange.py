@@ -79,6 +79,7 @@ def _queue_states(tx: Tx, vectors: Vectors, to_greet: set[str], partners: list[P
     heartbeat = int(tx.now // coupling.HEARTBEAT_SECONDS)
     state_digest = f"{heartbeat} {hashlib.sha256(canonical_json(vectors)).hexdigest()}"
     out_of_date = {partner.name for partner in partners if partner.told != state_digest}
+    to_greet = to_greet | {partner.name for partner in partners if partner.told == memory_partners.GREET}
     for name in (to_greet | out_of_date) - frames.waiting(tx, STATE_FRAME):
         have = memory_partners.get_or_add(tx, name).have
         # A greeting asks for the peer's state in return. One without shared memory just refuses it.

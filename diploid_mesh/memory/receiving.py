@@ -18,7 +18,7 @@ from diploid_mesh.memory.shared import MAX_MOOD, MOOD_FRAME, Mood, SharedMemory
 from diploid_mesh.node import Node
 from diploid_mesh.protocol.envelope import Envelope, is_value
 from diploid_mesh.protocol.frames import Frame
-from diploid_mesh.store import keyvalue, lanes, memory_index, memory_partners, messages, peers
+from diploid_mesh.store import lanes, memory_index, memory_partners, messages, peers
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.memories import Change
 from diploid_mesh.text import one_line
@@ -32,8 +32,8 @@ _MOOD_SECONDS = 3600.0
 
 async def plug_in(node: Node) -> Node:
     """Returns the node with its memory."""
-    await _agree_on_settings(node)
     memory = SharedMemory(node)
+    await memory.agree_on_settings()
     memory.node = replace(node, memory=memory)
     await node.store.write(memory_index.prepare)
     if node.role != "client":
@@ -42,18 +42,6 @@ async def plug_in(node: Node) -> Node:
         if memory.semantic:
             node.tasks.every(2, "encoding of memories", memory.semantic.keep_current)
     return memory.node
-
-
-async def _agree_on_settings(node: Node) -> None:
-    """The process that exchanges memories decides with whom. The others must report what it will do."""
-    settings = node.settings.memory
-    if node.role == "server" or (node.role == "standby" and "server" not in await node.store.roles()):
-        deciding = settings.model_dump_json(include={"profile", "share_with", "context_chars"})
-        await node.store.write(keyvalue.put, "host", "memory", deciding)
-        return
-    saved = await node.store.read(keyvalue.get, "host", "memory")
-    if saved:
-        node.settings.memory = settings.model_copy(update=json.loads(saved))
 
 
 def _version(value: object) -> int:
@@ -74,19 +62,28 @@ def _change(source: str, fields: object) -> tuple[Change, list[str]]:
     return Change(version, entries.digest(entry.key), entry), entries.terms_of(entry)
 
 
+def _only_withdrawals(frame: Frame) -> Frame:
+    """A peer that we hold can add nothing, but what it has forgotten must still go."""
+    changes = frame.data.get("changes")
+    if isinstance(changes, list):
+        changes = [each for each in changes if isinstance(each, dict) and is_value(each.get("withdrawn"))]
+    return replace(frame, data={"after": None, "changes": changes})
+
+
 class _Receiver:
     def __init__(self, memory: SharedMemory) -> None:
         self._memory, self._node, self._store = memory, memory.node, memory.node.store
 
     async def take(self, sender: Sender, frame: Frame) -> dict[str, Any]:
         allowed = (await self._store.read(peers.totals, frame.sender)).policy == "allow"
-        if (
-            not allowed
-            or frame.sender == self._node.name
-            or not coupling.may_share_with(self._memory.settings, frame.sender)
-        ):
-            raise RejectedError(400, f"{self._node.name} shares no memory with {frame.sender}")
         handlers = {STATE_FRAME: self._state, ENTRIES_FRAME: self._entries, MOOD_FRAME: self._mood}
+        is_partner = frame.sender != self._node.name and coupling.may_share_with(
+            self._memory.settings, frame.sender
+        )
+        if is_partner and not allowed and frame.kind == ENTRIES_FRAME:
+            frame = _only_withdrawals(frame)
+        elif not (is_partner and allowed):
+            raise RejectedError(400, f"{self._node.name} shares no memory with {frame.sender}")
         try:
             await handlers[frame.kind](frame)
         except (StoreError, RejectedError):
@@ -111,6 +108,7 @@ class _Receiver:
             told = partner.told
             if frame.data.get("greeting") or not partner.seen_at:
                 told = ""  # It needs our state in return.
+                memory_partners.update(tx, name, withdrawn=0)  # And it may have refused some withdrawals.
             # A batch that is under way is then sent twice, which does no harm.
             memory_partners.update(tx, name, vectors=saved, seen_at=tx.now, told=told, sent=have)
             lanes.hurry(tx, name)

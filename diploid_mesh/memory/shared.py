@@ -1,9 +1,11 @@
 """What an agent or an operator can do with shared memory."""
 
+import json
 import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from diploid_mesh.errors import MeshError
 from diploid_mesh.memory import coupling, entries, search, terms
@@ -11,7 +13,7 @@ from diploid_mesh.memory.coupling import Context, Coupling
 from diploid_mesh.memory.encoders import choice
 from diploid_mesh.memory.entries import Entry
 from diploid_mesh.node import Node
-from diploid_mesh.store import frames, memories
+from diploid_mesh.store import frames, keyvalue, memories
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.memory_partners import Partner
 from diploid_mesh.text import encodable
@@ -22,6 +24,7 @@ MAX_QUERY = 16_000
 MAX_RESULTS = 100
 MAX_MOOD = 500
 MOOD_FRAME = "memory-mood"
+_AGREED = {"profile", "share_with", "context_chars"}
 _ALIGNED_BOOST = 1.15
 # Reciprocal rank fusion's constant: small enough that the boost moves an entry by a rank or two.
 _FUSION = 10
@@ -50,6 +53,25 @@ class SharedMemory:
         self.context = Context(self.settings.profile, encoders, self.settings.encode_interval)
         self.mood_handlers: list[Callable[[Mood], object]] = []
 
+    async def agree_on_settings(self) -> None:
+        """The process that exchanges memories decides with whom. The others must report what it will do."""
+        node = self.node
+        if node.role == "server" or (node.role == "standby" and "server" not in await node.store.roles()):
+            deciding = node.settings.memory.model_dump_json(include=_AGREED)
+            await node.store.write(keyvalue.put, "host", "memory", deciding)
+        await self._follow_settings()
+
+    async def _follow_settings(self) -> None:
+        """That process can be restarted with another profile while this one runs."""
+        if self.node.role == "server":
+            return
+        saved, is_served = await self.node.store.read(_agreed_settings)
+        given = self.node.settings.memory
+        if not is_served:  # Whatever we have been given is what the next peer will most likely be given.
+            saved = {name: value for name, value in saved.items() if name not in given.model_fields_set}
+        self.settings = given.model_copy(update=saved)
+        self.context.set_profile(self.settings.profile)
+
     async def remember(
         self,
         content: str,
@@ -71,7 +93,7 @@ class SharedMemory:
             return Remembered(entry.key, [])
         note = None
         if not await self.node.is_served():
-            note = "It is shared once a peer runs: `diploid-mesh serve`."
+            note = f"It is shared once a peer runs: `diploid-mesh serve --name {self.node.name}`."
         return Remembered(entry.key, await self.coupled(), note)
 
     async def forget(self, key: str) -> None:
@@ -141,9 +163,11 @@ class SharedMemory:
 
     async def summary(self) -> str:
         """The text that our vectors are made from."""
+        await self._follow_settings()
         return "\n".join(filter(None, [self.settings.profile, *await self.recent_texts()]))
 
     async def judged(self) -> list[tuple[Partner, Coupling]]:
+        await self._follow_settings()
         found = await self.node.store.read(coupling.present_partners, self.settings)
         known = [partner for partner in found if self.node.own.vault.has(partner.name)]
         if known:
@@ -164,6 +188,11 @@ class SharedMemory:
         if not drifts:
             return None
         return round(1 - sum(drifts) / len(drifts), 3)
+
+
+def _agreed_settings(tx: Tx) -> tuple[dict[str, Any], bool]:
+    is_served = any(not owner.startswith("client") for owner in tx.living())
+    return json.loads(keyvalue.get(tx, "host", "memory") or "{}"), is_served
 
 
 def _fused(*rankings: list[int]) -> dict[int, float]:

@@ -61,10 +61,22 @@ def unanswered(tx: Tx, chat_id: str, *, look_back: int, limit: int) -> list[Mess
 
 
 def holds_an_end(tx: Tx, root: int) -> bool:
+    ends = f"reply = 'end' AND NOT {messages.VOID}"
     row = tx.one(
-        "SELECT 1 FROM messages WHERE seq = :root AND reply = 'end' "
-        "UNION ALL SELECT 1 FROM messages WHERE thread = :root AND reply = 'end' LIMIT 1",
+        f"SELECT 1 FROM messages WHERE seq = :root AND {ends} "
+        f"UNION ALL SELECT 1 FROM messages WHERE thread = :root AND {ends} LIMIT 1",
         root=root,
+    )
+    return row is not None
+
+
+def has_an_answer(tx: Tx, question: Message) -> bool:
+    """Of ours, and not void."""
+    row = tx.one(
+        "SELECT 1 FROM messages WHERE thread = :root AND direction = 'out' AND kind = 'message' "
+        f"AND ref = :id AND NOT {messages.VOID} LIMIT 1",
+        root=question.root,
+        id=question.wire_id,
     )
     return row is not None
 

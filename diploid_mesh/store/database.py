@@ -67,6 +67,10 @@ class Tx:
     def files_path(self) -> Path:
         return self._database.files_path
 
+    @property
+    def own_name(self) -> str:
+        return self._database.own_name
+
     def run(self, sql: str, /, **values: Any) -> int:
         return self._execute(sql, values).rowcount
 
@@ -113,6 +117,8 @@ class Database(ABC):
     types: dict[str, str]
     #: Where this process finds the files of messages. Rows name their folders relative to it.
     files_path: Path
+    #: The identity whose store it is, for the commands that we suggest.
+    own_name: str
 
     @property
     @abstractmethod

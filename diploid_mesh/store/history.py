@@ -42,7 +42,8 @@ def named(tx: Tx, id: str) -> list[Message]:
     )
     if not found:
         raise MeshError(
-            f"no one message has the id {id[:128]!r}", cure="`diploid-mesh log --json` gives whole ids"
+            f"no one message has the id {id[:128]!r}",
+            cure=f"`diploid-mesh log --json --name {tx.own_name}` gives whole ids",
         )
     return sorted(found, reverse=True)
 

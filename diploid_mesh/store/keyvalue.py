@@ -22,6 +22,7 @@ Topic = Literal[
     "member",
     "leader",
     "refusing",
+    "watcher",
 ]
 
 

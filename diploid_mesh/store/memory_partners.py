@@ -21,12 +21,15 @@ class Partner(NamedTuple):
     told: str
 
 
+#: In `told`: it needs our state, and we need its own in return.
+GREET = "greet"
+
 _SELECT = f"SELECT {', '.join(Partner._fields)} FROM memory_partners"
 
 
 def allowed_and_seen_within(tx: Tx, seconds: float) -> list[Partner]:
     rows = tx.all(
-        f"{_SELECT} WHERE seen_at > :since "
+        f"{_SELECT} WHERE (seen_at > :since OR told = '{GREET}') "
         "AND name NOT IN (SELECT name FROM peers WHERE policy != 'allow') ORDER BY name",
         since=tx.now - seconds,
     )
@@ -39,6 +42,11 @@ def get_or_add(tx: Tx, name: str) -> Partner:
     )
     [row] = tx.all(f"{_SELECT} WHERE name = :name", name=name)
     return Partner(*row)
+
+
+def greet_again(tx: Tx, name: str) -> None:
+    """After a time in which we have refused its frames."""
+    update(tx, name, told=GREET)
 
 
 def update(tx: Tx, name: str, **changes: Any) -> None:

@@ -28,9 +28,14 @@ Status = Literal[
 #: Announced on every change to any message.
 CHANGED = "messages"
 
+#: The `reader` of a question that a person asked through a mirror, and so of its answers.
+OPERATOR = "operator"
+
 #: Accepted, and not yet through with our agent.
 BACKLOG = ("pending", "held", "reserved", "running")
 UNFINISHED = (*BACKLOG, "queued")
+#: `Message.is_void`, in SQL.
+VOID = "(direction = 'out' AND (status = 'cancelled' OR (status = 'failed' AND bounced_at IS NULL)))"
 
 
 class Message(NamedTuple):
@@ -94,7 +99,7 @@ class Message(NamedTuple):
     #: Going out: how many bytes of its files the recipient has.
     uploaded: int = 0
     #: Coming in: what vouches for its sender, if that is no signature. A guest has a `token`, and an outside
-    #: agent its `url`.
+    #: agent its `url`. It is `us` for a notice that we have written ourselves about that peer.
     known_by: str | None = None
 
     @property
@@ -119,6 +124,12 @@ class Message(NamedTuple):
         if self.answered or self.progress in ("finished", "cancelled", "expired"):
             return True
         return self.status in ("failed", "cancelled")
+
+    @property
+    def is_void(self) -> bool:
+        """Whether it is one of ours that we have cancelled or given up. It answers and closes nothing."""
+        is_given_up = self.status == "failed" and self.bounced_at is None
+        return self.direction == "out" and (self.status == "cancelled" or is_given_up)
 
     @property
     def wire_id(self) -> str:
@@ -244,12 +255,16 @@ def mark_unsure(tx: Tx, peer: str, *, last: int) -> None:
     tx.run(query, peer=peer, last=last)
 
 
-def with_status(tx: Tx, status: Status, *, peer: str | None, limit: int) -> list[Message]:
+def with_status(
+    tx: Tx, status: Status, *, peer: str | None, limit: int, up_to: int | None = None
+) -> list[Message]:
     """Oldest first; of any peer if none is given."""
     condition = "status = :status"
     if peer:
         condition += " AND peer = :peer"
-    return select(tx, f"{condition} ORDER BY seq LIMIT :limit", status=status, peer=peer, limit=limit)
+    if up_to is not None:
+        condition += " AND seq <= :up_to"
+    return select(tx, f"{condition} ORDER BY seq LIMIT :n", status=status, peer=peer, up_to=up_to, n=limit)
 
 
 def from_envelope(

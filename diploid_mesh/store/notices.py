@@ -8,7 +8,9 @@ from diploid_mesh.store import messages
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 
-Event = Literal["delivered", "failed", "received", "dsn", "alert"]
+Event = Literal[
+    "delivered", "failed", "received", "dsn", "alert", "approval", "held", "paused", "answer", "unanswered"
+]
 
 POSTED = "notices"
 
@@ -27,10 +29,21 @@ def subscribe(tx: Tx, subscriber: str, events: Iterable[Event]) -> None:
         tx.run("INSERT INTO subscriptions VALUES (:event, :subscriber)", event=event, subscriber=subscriber)
 
 
-def post(tx: Tx, event: Event, message: Message, detail: str | None = None) -> None:
+def subscribers(tx: Tx, event: Event) -> list[str]:
+    return [
+        row[0] for row in tx.all("SELECT subscriber FROM subscriptions WHERE event = :event", event=event)
+    ]
+
+
+def post(
+    tx: Tx, event: Event, message: Message, detail: str | None = None, *, unless: Event | None = None
+) -> None:
+    """Whoever takes the event `unless` hears of the same thing through that, and is passed over."""
     if message.kind != "message" and event != "dsn":
         return
-    for (subscriber,) in tx.all("SELECT subscriber FROM subscriptions WHERE event = :event", event=event):
+    for subscriber in subscribers(tx, event):
+        if unless and subscriber in subscribers(tx, unless):
+            continue
         tx.run(
             "INSERT INTO notices (subscriber, event, message_seq, detail, created_at) "
             "VALUES (:subscriber, :event, :seq, :detail, :now)",

@@ -25,6 +25,7 @@ def open_database(
         from diploid_mesh.store.postgres import Postgres
 
         database = Postgres(url, name, role)
+    database.own_name = name
     database.files_path = folder / "files"
     if files_path:
         database.files_path = files_path / name  # Several identities may be given the same one.

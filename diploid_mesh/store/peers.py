@@ -30,6 +30,9 @@ class Totals(NamedTuple):
     presence: str = "unknown"
     presence_at: float | None = None
     waiting: int | None = None
+    #: When it last answered a probe, and what that found wrong.
+    checked_at: float | None = None
+    check_problem: str | None = None
 
     def lacks(self, kind: str) -> bool:
         """Whether it is known not to take this kind of frame."""
@@ -99,6 +102,18 @@ def note_presence(tx: Tx, name: str, presence: str, waiting: int | None = None) 
         waiting=waiting,
         now=tx.now,
     )
+
+
+def note_checked(tx: Tx, name: str, problem: str | None) -> None:
+    """A check that passes also outdates the last failed try."""
+    tx.run(
+        "UPDATE peers SET checked_at = :now, check_problem = :problem WHERE name = :name",
+        name=name,
+        problem=problem,
+        now=tx.now,
+    )
+    if problem is None:
+        tx.run("UPDATE peers SET last_error = NULL WHERE name = :name AND queued = 0", name=name)
 
 
 def note_takes(tx: Tx, name: str, takes: Collection[str]) -> None:

@@ -316,7 +316,75 @@ CREATE TABLE turn_times (
 );
 """
 
-MIGRATIONS = [_INITIAL, _SHARED_MEMORY, _AGENTS, _LIFECYCLE, _FOLLOWING, _FILES, _RELAY, _A2A, _TURN_TIMES]
+_OPERATING = """
+-- store/approvals.py and store/peers.py explain these.
+CREATE TABLE approvals (
+    seq {serial},
+    message_seq BIGINT NOT NULL,
+    peer TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    title TEXT NOT NULL,
+    call TEXT NOT NULL,
+    asked_at DOUBLE PRECISION NOT NULL,
+    until DOUBLE PRECISION NOT NULL,
+    owner TEXT NOT NULL,
+    is_allowed INTEGER,
+    decided_by TEXT
+);
+CREATE INDEX approvals_waiting ON approvals (until) WHERE is_allowed IS NULL;
+ALTER TABLE peers ADD COLUMN checked_at DOUBLE PRECISION;
+ALTER TABLE peers ADD COLUMN check_problem TEXT;
+"""
+
+_TELEGRAM = """
+-- store/telegram.py explains these.
+CREATE TABLE telegram_posts (
+    seq {serial},
+    urgency INTEGER NOT NULL,
+    message_seq BIGINT,
+    progress INTEGER NOT NULL DEFAULT 0,
+    created_at DOUBLE PRECISION NOT NULL,
+    pieces TEXT NOT NULL
+);
+CREATE INDEX telegram_posts_by_urgency ON telegram_posts (urgency, seq);
+CREATE TABLE telegram_links (
+    chat TEXT NOT NULL,
+    telegram_id BIGINT NOT NULL,
+    topic BIGINT,
+    message_seq BIGINT NOT NULL,
+    is_ours INTEGER NOT NULL,
+    PRIMARY KEY (chat, telegram_id)
+);
+CREATE INDEX telegram_links_typed ON telegram_links (message_seq) WHERE is_ours = 0;
+CREATE TABLE telegram_offers (
+    key TEXT PRIMARY KEY,
+    actions TEXT NOT NULL,
+    message_seq BIGINT NOT NULL,
+    shown TEXT NOT NULL,
+    approval_seq BIGINT,
+    last_seq BIGINT
+);
+CREATE TABLE telegram_updates (
+    bot TEXT NOT NULL,
+    update_id BIGINT NOT NULL,
+    taken_at DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (bot, update_id)
+);
+"""
+
+MIGRATIONS = [
+    _INITIAL,
+    _SHARED_MEMORY,
+    _AGENTS,
+    _LIFECYCLE,
+    _FOLLOWING,
+    _FILES,
+    _RELAY,
+    _A2A,
+    _TURN_TIMES,
+    _OPERATING,
+    _TELEGRAM,
+]
 
 # A row may be inserted in any status that the table knows, since a backup copies rows in mid-life.
 _KNOWN = "SELECT 1 FROM transitions WHERE direction = NEW.direction AND becomes = NEW.status"

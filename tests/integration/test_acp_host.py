@@ -9,11 +9,12 @@ import pytest
 from acp import RequestError
 
 from diploid_mesh import runtime
-from diploid_mesh.actions import doctor
+from diploid_mesh.actions import approving, doctor
 from diploid_mesh.errors import ConfigError
 from diploid_mesh.hosts.acp import agents, failures, host, process, session
 from diploid_mesh.hosts.acp.permissions import Policy
 from diploid_mesh.hosts.choice import configured_host
+from diploid_mesh.store import approvals
 from tests.support.harness import acp, script, send
 from tests.support.nodes import stored
 from tests.support.outsider import Outsider, http
@@ -294,3 +295,21 @@ def test_restraints_are_laid_over_the_users_own_variables(monkeypatch):
     monkeypatch.setenv("OPENCODE_PERMISSION", "{bash}")
     with pytest.raises(ConfigError, match="OPENCODE_PERMISSION is not plain JSON"):
         process.environment(restraints, {})
+
+
+@pytest.mark.parametrize("decision", [True, False, None])
+async def test_a_watching_operator_decides_a_call_once_and_silence_refuses(hosted, monkeypatch, decision):
+    if decision is None:
+        monkeypatch.setattr(approving, "PATIENCE", 0.2)
+    call = {"kind": "execute", "title": "list", "rawInput": {"command": "rm -r build"}}
+    async with hosted() as peer:
+        store = peer.node.store
+        await store.write(approvals.note_watcher)
+        await peer.tell("lin", script({"permission": call}))
+        asked = await eventually(lambda: store.read(approvals.find, 1))
+        assert (asked.peer, json.loads(asked.call)) == ("lin", call)
+        if decision is not None:
+            assert await store.write(approvals.decide, asked.seq, decision, "the test")
+        await peer.settle()
+        assert not await store.write(approvals.decide, asked.seq, True, "the test")
+    assert ("allow_once" in peer.record.read_text()) == bool(decision)

@@ -3,7 +3,7 @@ import logging
 
 import pytest
 
-from diploid_mesh.actions import broadcasting, overview
+from diploid_mesh.actions import broadcasting, control, overview
 from diploid_mesh.errors import MeshError
 from diploid_mesh.mail.drafts import Caller
 from diploid_mesh.memory import receiving, search, shared
@@ -231,3 +231,30 @@ async def test_a_peer_with_memory_off_is_sent_nothing_that_it_would_refuse(peer,
     reply = await ada.node.link.exchange("lin", plain.own.url, reach, key, "memory-state", {})
     assert reply.response.status == 400
     assert [record.message for record in caplog.records if record.levelno >= logging.WARNING] == []
+
+
+@pytest.mark.parametrize("policy", ["hold", "block"])
+async def test_what_is_forgotten_while_a_peer_keeps_us_out_still_goes(peer, policy):
+    ada, lin = await peer("ada"), await peer("lin")
+    gone = await ada.remember("soon forgotten")
+    await holds(lin, "soon forgotten")
+    await control.set_policy(lin.node, "ada", policy)
+    await ada.forget(gone.key)
+    await ada.remember("said meanwhile")
+    if policy == "hold":
+        await holds(lin)
+    await eventually(lambda: ada.node.store.read(lambda tx: tx.value("SELECT sent > 2 FROM memory_partners")))
+    await eventually(lambda: ada.node.store.read(lambda tx: not frames.waiting(tx, "memory-entries")))
+    await control.set_policy(lin.node, "ada", "allow")
+    await holds(lin, "said meanwhile")
+
+
+async def test_a_process_that_stays_open_follows_a_changed_profile(peer, nodes):
+    await peer("lin", SERVER)
+    ada = await peer("ada", BACK_END)
+    console = shared.of(await receiving.plug_in(await nodes.open("ada", "client", memory={"enabled": True})))
+    await met(console, 1)
+    assert await console.coupled() == ["lin"]
+    await nodes.close(ada.node)
+    await peer("ada", BAKING)
+    assert (await console.coupled(), await console.summary()) == ([], BAKING)

@@ -1,5 +1,6 @@
 """Our side of a conversation: it gathers what the agent says in a turn, and answers what it asks."""
 
+import json
 import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -13,12 +14,17 @@ from diploid_mesh.text import encodable, one_line
 
 log = logging.getLogger(__name__)
 
+# What says what a call would do. Some agents give a command only as the title, and an edit only as content.
+_SHOWN = ("kind", "title", "rawInput", "content", "locations")
+
 
 class Client:
     def __init__(self, policy: Policy, on_unasked: Callable[[str], Awaitable[None]]) -> None:
         """`on_unasked` is told the kind of a call that the agent carried out behind our back."""
         self._policy = policy
         self._on_unasked = on_unasked
+        #: Set for each turn. It is given the kind, the title and the whole of a call that the policy refuses.
+        self.ask_operator: Callable[[str, str, str], Awaitable[bool]] | None = None
         self.begin_turn(None)
 
     def begin_turn(self, session_id: str | None) -> None:
@@ -34,7 +40,7 @@ class Client:
 
     async def handle(self, method: str, params: Any, is_notification: bool) -> Json | None:
         if method == "session/request_permission":
-            return {"outcome": self._decide(params)}
+            return {"outcome": await self._decide(params)}
         if not is_notification:
             raise RequestError.method_not_found(method)
         if method == "session/update" and params["sessionId"] == self._session_id:
@@ -71,17 +77,24 @@ class Client:
         if completed and call_id not in self._asked and self._policy.needs_asking(call):
             await self._on_unasked(call["kind"])
 
-    def _decide(self, request: Json) -> Json:
+    async def _operator_allows(self, call: Json) -> bool:
+        if self.ask_operator is None:
+            return False
+        shown = {name: call[name] for name in _SHOWN if call.get(name)}
+        whole = json.dumps(shown, indent=1, ensure_ascii=False)
+        return await self.ask_operator(str(call.get("kind", "other")), str(call.get("title", "")), whole)
+
+    async def _decide(self, request: Json) -> Json:
         call_id = request["toolCall"]["toolCallId"]
         announced = self._calls.get(call_id, {})
         self._asked.add(call_id)
         self.text = ""
         # Never `allow_always`: the agent would keep it after the policy has changed.
         wanted = "allow_once"
-        if not self._policy.grants(request, announced):
+        call = described(request, announced)
+        if not self._policy.grants(request, announced) and not await self._operator_allows(call):
             wanted = "reject_once"
             self.has_refused = True
-            call = described(request, announced)
             action = one_line(f"{call.get('kind', 'act')}: {call.get('title', '')}")
             log.warning("refused the agent's request to %s; see acp_allow", action)
         for option in request["options"]:

@@ -18,7 +18,7 @@ from typing import Any
 
 from acp import RequestError
 
-from diploid_mesh.actions import guarding
+from diploid_mesh.actions import approving, guarding
 from diploid_mesh.errors import AgentDownError, ConfigError, StoreError, TurnFailedError
 from diploid_mesh.hosts import children
 from diploid_mesh.hosts.acp import agents, failures, tools
@@ -62,7 +62,15 @@ class AcpHost(Host):
 
     async def run(self, turn: Turn, message: Message) -> FinalText | None:
         text_answers = self._node.settings.acp_text_answers
+        # An unanswered question must leave the agent time to end its turn.
+        stop_asking_at = time.monotonic() + 0.8 * self._node.settings.turn_timeout
+
+        async def ask_operator(kind: str, title: str, call: str) -> bool:
+            left = stop_asking_at - time.monotonic()
+            return await approving.ask(self._node.store, message, kind, title, call, seconds=left)
+
         async with self._session_for(turn.chat_id) as session:
+            session.client.ask_operator = ask_operator
             briefing = await self._node.store.read(
                 prompt.briefing, self._node.name, turn.chat_id, current=message, compact=session.is_briefed
             )
@@ -75,6 +83,8 @@ class AcpHost(Host):
                 raise await self._judge(error, session, message) from error
             except OSError as error:
                 raise await _gone(session.process) from error
+            finally:
+                session.client.ask_operator = None
         if stop_reason != "end_turn":
             raise TurnFailedError(f"the agent stopped early ({one_line(stop_reason)})")
         if text_answers:

@@ -161,7 +161,9 @@ class Follower:
     def _give_up(self, tx: Tx, names: Names, cause: str) -> None:
         sent = messages.get(tx, names.seq)
         failures.bounced(tx, sent, cause, self._settings)
-        failures.tell_our_chat(tx, sent, self._own.name, "internal-error", cause)
+        failures.tell_our_chat(
+            tx, sent, self._own.name, "internal-error", f"to {sent.peer} has failed: {cause}"
+        )
         a2a.stop_following(tx, names)
 
     def _not_heard(self, tx: Tx, names: Names, failure: CallFailedError, silent_for: float) -> None:

@@ -1,0 +1,140 @@
+"""What lists and the log show is so."""
+
+import pytest
+
+from diploid_mesh.actions import cancelling, checking, control, overview, reading, sending
+from diploid_mesh.errors import MeshError, SendRefusedError, TurnFailedError
+from diploid_mesh.mail import progress
+from diploid_mesh.mail.drafts import Caller, Draft
+from diploid_mesh.store import history
+from tests.support.cli import cli
+from tests.support.nodes import Scripted, stored
+from tests.support.outsider import Outsider
+from tests.support.processes import free_port
+from tests.support.waiting import eventually
+
+both_databases = pytest.mark.both_databases
+
+
+async def send(node, to, text, **fields):
+    return await sending.send(node, Draft(to, text, **fields), Caller())
+
+
+async def listed(node, name, **options):
+    return next(peer for peer in await overview.peers(node, **options) if peer.name == name)
+
+
+@pytest.fixture
+def down(vault):
+    return Outsider("down").enrol(vault, f"http://127.0.0.1:{free_port()}/mesh/receive")
+
+
+async def test_each_queued_message_has_a_cause(nodes, down):
+    ada = await nodes.open("ada", delivery_backoff=300)
+    await send(ada, "down", "one")
+    await send(ada, "down", "two")
+    first, second = [m async for m in reading.log(ada, history.Filter(), after=0, follow=False)]
+    assert "unreachable" in first.error and "unreachable" in second.error and "behind" in second.error
+
+
+@both_databases
+@pytest.mark.parametrize("answer", ["done", None])
+async def test_a_message_that_is_retried_at_its_recipient_no_longer_counts_as_failed(
+    nodes, monkeypatch, answer
+):
+    async def fail_once(turn, message):
+        if message.attempts == 1:
+            raise TurnFailedError("no")
+        return answer
+
+    monkeypatch.setattr(progress, "SETTLE_SECONDS", 0)
+    ada = await nodes.open("ada", listen=True)
+    lin = await nodes.open("lin", listen=True, host=Scripted(fail_once), max_turn_attempts=1)
+    sent = await send(ada, "lin", "work")
+    await eventually(lambda: stored(ada, id=sent.id, status="failed"))
+    await sending.retry(lin, sent.id)
+    await eventually(lambda: stored(ada, id=sent.id, status="delivered", error=None))
+    with pytest.raises(MeshError, match="is delivered"):
+        await sending.retry(ada, sent.id)
+
+
+async def test_a_cancel_is_no_notice_from_the_peer_and_keeps_a_failures_reason(nodes, down, vault, stub):
+    Outsider("strict").enrol(vault, stub.url)
+    stub.default = (403, {"status": "rejected", "code": "blocked", "reason": "go away"})
+    ada = await nodes.open("ada", delivery_backoff=300)
+    await cancelling.cancel(ada, (await send(ada, "down", "one")).id)
+    assert await stored(ada, direction="in") == []
+    failed = await send(ada, "strict", "two")
+    await cancelling.cancel(ada, failed.id)
+    [dismissed] = await stored(ada, id=failed.id, status="cancelled")
+    assert "go away" in dismissed.error and "cancelled by the operator" in dismissed.error
+    assert [notice.known_by for notice in await stored(ada, direction="in")] == ["us"]
+
+
+async def test_a_message_that_may_have_arrived_is_not_said_to_have_missed(nodes, vault, stub):
+    Outsider("mute").enrol(vault, stub.url)
+    stub.default = None
+    ada = await nodes.open("ada", outbox_enabled=False, delivery_retries=1)
+    await send(ada, "mute", "one")
+    [notice] = await eventually(lambda: stored(ada, kind="dsn"))
+    assert "may not have reached" in notice.body
+
+
+@both_databases
+async def test_a_cancelled_answer_ends_no_thread_and_is_no_ref(nodes, down):
+    ada = await nodes.open("ada", delivery_backoff=300)
+    await down.tell(ada, "may I?", id="question", reply="yes")
+    wrong = await send(ada, "down", "yes", ref="question", reply="end")
+    await cancelling.cancel(ada, wrong.id)
+    [question] = await stored(ada, id="question")
+    assert (question.answered, question.progress) == (0, "finished")
+    assert (await send(ada, "down", "no", ref=wrong.id, reply="end")).ref == "question"
+    assert await stored(ada, id="question", progress="answered")
+
+
+async def test_a_send_that_is_repeated_under_its_id_goes_once(nodes, down):
+    ada = await nodes.open("ada", delivery_backoff=300)
+    assert {(await send(ada, "down", "one", id="mine")).id for _ in range(2)} == {"mine"}
+    with pytest.raises(SendRefusedError, match="another text"):
+        await send(ada, "down", "two", id="mine")
+    assert len(await stored(ada)) == 1
+
+
+@both_databases
+async def test_a_wrong_key_shows_until_it_is_mended(peers):
+    ada, lin = await peers.start("ada"), await peers.start("lin")
+    lin.own.vault.save("ada", ada.own.key.public_key(), url=ada.own.url)
+    ada.own.vault.save("lin", Outsider("x").key.public_key(), url=lin.own.url)
+    assert (await listed(ada, "lin")).checked_at is None
+    assert "wrong key" in (await listed(ada, "lin", ask=True)).problem
+    await send(ada, "lin", "a receipt proves no key")
+    assert "wrong key" in (await listed(ada, "lin")).problem
+    ada.own.vault.save("lin", lin.own.key.public_key(), replace_key=True)
+    assert (await checking.check(ada, "lin")).ok
+    assert (await listed(ada, "lin")).problem is None
+
+
+async def test_a_peer_that_is_back_no_longer_fails(nodes):
+    lin = await nodes.open("lin", listen=True)
+    await nodes.close(lin)
+    ada = await nodes.open("ada", delivery_backoff=300)
+    await cancelling.cancel(ada, (await send(ada, "lin", "one")).id)
+    assert (await listed(ada, "lin")).problem
+    await nodes.open("lin", listen=True)
+    assert (await listed(ada, "lin", ask=True)).problem is None
+
+
+async def test_a_broken_identity_file_changes_no_policy_and_allow_ends_a_hold(nodes, down, vault):
+    ada = await nodes.open("ada")
+    await control.set_policy(ada, "down", "hold")
+    await down.tell(ada)
+    assert "`diploid-mesh release down --name ada`" in cli("log", "--vault", vault).stdout
+    path = ada.own.vault.get("down").path
+    whole = path.read_text()
+    path.write_text("a: [")
+    broken = await listed(ada, "down")
+    assert (broken.policy, broken.held, bool(broken.problem)) == ("hold", 1, True)
+    path.write_text(whole)
+    assert await control.set_policy(ada, "down", "allow") == 0
+    await down.tell(ada)
+    assert [message.status for message in await stored(ada)] == ["pending", "pending"]
