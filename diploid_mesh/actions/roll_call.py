@@ -54,8 +54,8 @@ def _stale(tx: Tx, identities: list[Identity]) -> list[Identity]:
 
 def _is_worth_asking(totals: Totals, now: float) -> bool:
     # Presence has no frame of its own. Whoever takes progress reports also tells it.
-    # Any other is asked only to learn whether a fault has been mended.
-    has_problem = totals.last_error or totals.check_problem
+    # Any other is asked only to learn whether a fault has been mended, where no queued mail will show it.
+    has_problem = totals.check_problem or (totals.last_error and not totals.queued)
     if (totals.lacks(progress.KIND) and not has_problem) or totals.policy == "block":
         return False
     is_fresh = totals.presence_at is not None and 0 <= now - totals.presence_at < FRESH_SECONDS

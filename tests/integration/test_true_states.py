@@ -2,7 +2,7 @@
 
 import pytest
 
-from diploid_mesh.actions import cancelling, checking, control, overview, reading, sending
+from diploid_mesh.actions import cancelling, checking, control, overview, reading, roll_call, sending
 from diploid_mesh.errors import MeshError, SendRefusedError, TurnFailedError
 from diploid_mesh.mail import progress
 from diploid_mesh.mail.drafts import Caller, Draft
@@ -114,7 +114,8 @@ async def test_a_wrong_key_shows_until_it_is_mended(peers):
     assert (await listed(ada, "lin")).problem is None
 
 
-async def test_a_peer_that_is_back_no_longer_fails(nodes):
+async def test_a_peer_that_is_back_no_longer_fails(nodes, monkeypatch):
+    monkeypatch.setattr(roll_call, "FRESH_SECONDS", 0)
     lin = await nodes.open("lin", listen=True)
     await nodes.close(lin)
     ada = await nodes.open("ada", delivery_backoff=300)
