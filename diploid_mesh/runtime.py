@@ -19,14 +19,14 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
-from diploid_mesh import access, files
-from diploid_mesh.actions import membership, pairing, rotation, stuck, teams, whereabouts
+from diploid_mesh import access, files, telegram
+from diploid_mesh.actions import membership, own_key, pairing, rotation, stuck, teams, whereabouts
 from diploid_mesh.dialer import Dialer
 from diploid_mesh.directory import machine
-from diploid_mesh.directory import own as own_identity
 from diploid_mesh.directory.own import Own
 from diploid_mesh.directory.trust import Directory
 from diploid_mesh.directory.vault import Vault
@@ -47,16 +47,16 @@ from diploid_mesh.mail.following import Following
 from diploid_mesh.mail.inbound import Inbound
 from diploid_mesh.mail.outbound import Outbound
 from diploid_mesh.mirror import log as log_mirror
-from diploid_mesh.mirror import telegram
 from diploid_mesh.node import Node, Role, state_path
 from diploid_mesh.protocol import packets
 from diploid_mesh.settings import Settings
 from diploid_mesh.store import lanes, opening, waiters
-from diploid_mesh.store.database import Database
 from diploid_mesh.store.store import Store
 from diploid_mesh.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 #: Gives a server its host, or None if messages are to wait in the inbox.
 MakeHost = Callable[[Node], Awaitable[Host | None]]
@@ -109,7 +109,7 @@ async def open_node(
     """The core of a peer: its store, couriers and chores, with no plug-in, port or host."""
     if role != "client" and not settings.enabled:
         raise ConfigError("enabled: the mesh is switched off", cure="set enabled: true")
-    own = await asyncio.to_thread(own_identity.load, settings, Vault(settings.vault_path), create=create)
+    own = await _with_database(partial(own_key.load, settings, create=create), wait=wait_for_database)
     folder = state_path(settings, own.name)
     await asyncio.to_thread(_make_state_folder, folder)
     async with AsyncExitStack() as stack:
@@ -117,7 +117,10 @@ async def open_node(
         is_sole_server = role == "server" and not settings.store_url
         if is_sole_server:
             stack.callback(_lock_for_serving(folder, own.name).release)
-        database = await _open_database(settings, folder, own.name, role, wait=wait_for_database)
+        open_it = partial(
+            opening.open_database, settings.store_url, folder, own.name, role, settings.files_path
+        )
+        database = await _with_database(open_it, wait=wait_for_database)
         node = _build(settings, role, own, Store(database), dialer or Dialer())
         stack.push_async_callback(_stop, node)
         if is_sole_server:
@@ -134,7 +137,7 @@ async def listening(node: Node) -> AsyncIterator[str]:
     from diploid_mesh.links.http.endpoint import Endpoint
 
     token = await asyncio.to_thread(access.token, node.settings, node.state_path)
-    routes = monitoring.routes(node.store, node.tasks, node.receiver.answers, token)
+    routes = monitoring.routes(node.store, node.own.vault, node.tasks, node.receiver.answers, token)
     if node.settings.a2a:
         require_sdk()
         from diploid_mesh.links.a2a import handler, server
@@ -193,14 +196,12 @@ async def hosting(node: Node, host: Host) -> AsyncIterator[None]:
 # The core
 
 
-async def _open_database(settings: Settings, folder: Path, name: str, role: Role, *, wait: bool) -> Database:
+async def _with_database(use: Callable[[], T], *, wait: bool) -> T:
     """With `wait`, outlast a server that is not up yet, as when both start at a machine's boot."""
     logged = None
     while True:
         try:
-            return await asyncio.to_thread(
-                opening.open_database, settings.store_url, folder, name, role, settings.files_path
-            )
+            return await asyncio.to_thread(use)
         except StoreNotUpError as error:
             if not wait:
                 raise

@@ -19,6 +19,7 @@ from diploid_mesh.protocol import packets, signing
 from diploid_mesh.protocol.frames import Frame
 from diploid_mesh.runtime import open_node
 from diploid_mesh.settings import Settings
+from diploid_mesh.store import telegram
 from diploid_mesh.store.messages import new_id
 from diploid_mesh.text import one_line
 
@@ -54,6 +55,11 @@ async def examine(values: Settings, config: Path | None) -> AsyncIterator[Check]
         yield await _check_on_a_thread("permissions", partial(_permissions, node))
         if await guarding.has_finding(node):
             yield await overview.check("agent asks", partial(guarding.finding, node))
+        is_polling, problem = await node.store.read(telegram.polling)
+        if problem:
+            yield overview.failed("telegram", problem)
+        elif is_polling:
+            yield Check("telegram", True, "the bot takes the operators' commands")
         yield await overview.check("own url", partial(_own_url, node))
         slots = asyncio.Semaphore(_AT_ONCE)
 

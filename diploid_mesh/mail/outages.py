@@ -108,7 +108,10 @@ class Outages:
         if pause is None or pause.cause != cause:
             tx.then(lambda: log.warning("the agent is down, so its mail waits: %s", cause))
         if pause is None:
-            notices.post(tx, "alert", message, f"the agent is down, so its mail waits: {cause}")
+            notices.post(
+                tx, "alert", message, f"the agent is down, so its mail waits: {cause}", unless="paused"
+            )
+            notices.post(tx, "paused", message, cause)
 
         down_for = tx.now - pause.since if pause else 0.0
         # Age alone is not enough: we may have been stopped for days, or the clock may have jumped.

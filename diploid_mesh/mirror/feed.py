@@ -21,11 +21,13 @@ class Line(NamedTuple):
     reply: str
     msg_id: str
 
-    def __str__(self) -> str:
-        return (
-            f"System: [mesh] {self.sender} → {self.recipient}: {self.body} "
-            f"(action={self.action}) (reply={self.reply}) (id={self.msg_id})"
-        )
+    @property
+    def opening(self) -> str:
+        return f"System: [mesh] {self.sender} → {self.recipient}: "
+
+    @property
+    def closing(self) -> str:
+        return f" (action={self.action}) (reply={self.reply}) (id={self.msg_id})"
 
 
 def line(notice: Notice, own_name: str) -> Line:

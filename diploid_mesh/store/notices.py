@@ -20,6 +20,7 @@ class Notice(NamedTuple):
     event: Event
     message: Message
     detail: str | None
+    #: How many of its pieces release 0.2.0 had posted.
     progress: int
 
 
@@ -66,12 +67,9 @@ def oldest(tx: Tx, subscriber: str) -> Notice | None:
     return None if row is None else Notice(row[0], row[1], messages.get(tx, row[2]), row[3], row[4])
 
 
-def advance(tx: Tx, notice: Notice, progress: int) -> None:
-    tx.run("UPDATE notices SET progress = :progress WHERE seq = :seq", seq=notice.seq, progress=progress)
-
-
-def finish(tx: Tx, notice: Notice) -> None:
-    tx.run("DELETE FROM notices WHERE seq = :seq", seq=notice.seq)
+def finish(tx: Tx, notice: Notice) -> bool:
+    """False if it was finished already."""
+    return tx.run("DELETE FROM notices WHERE seq = :seq", seq=notice.seq) > 0
 
 
 def forget_before(tx: Tx, cutoff: float) -> None:

@@ -6,7 +6,9 @@ A `chat` is a bot's id and a chat's id, since Telegram numbers the messages of e
 import json
 from typing import Any, NamedTuple
 
-from diploid_mesh.store.database import Tx
+from diploid_mesh.errors import MeshError
+from diploid_mesh.store import keyvalue
+from diploid_mesh.store.database import Tx, is_same_process
 
 QUEUED = "telegram posts"
 
@@ -113,13 +115,13 @@ def add_offer(tx: Tx, key: str, offer: Offer) -> None:
     )
 
 
-def take_offer(tx: Tx, key: str) -> Offer | None:
-    """An offer can be taken once."""
+def take_offer(tx: Tx, key: str, action: str) -> Offer | None:
+    """An offer can be taken once, for one of its own actions."""
     row = tx.one(
         "SELECT actions, message_seq, shown, approval_seq, last_seq FROM telegram_offers WHERE key = :key",
         key=key,
     )
-    if row is None:
+    if row is None or action not in row[0].split():
         return None
     tx.run("DELETE FROM telegram_offers WHERE key = :key", key=key)
     return Offer(row[0].split(), *row[1:])
@@ -129,6 +131,22 @@ def note_update(tx: Tx, bot: str, update_id: int) -> bool:
     """False if it has been taken before."""
     query = "INSERT INTO telegram_updates VALUES (:bot, :id, :now) ON CONFLICT DO NOTHING"
     return tx.run(query, bot=bot, id=update_id, now=tx.now) > 0
+
+
+def note_polling(tx: Tx, problem: MeshError | None) -> None:
+    """For `doctor`, which runs in another process."""
+    state = {"owner": tx.owner, "cause": problem and problem.cause, "cure": problem and problem.cure}
+    keyvalue.put(tx, "telegram", "polling", json.dumps(state))
+
+
+def polling(tx: Tx) -> tuple[bool, MeshError | None]:
+    """Whether a living process polls, and what keeps the updates from it."""
+    state = json.loads(keyvalue.get(tx, "telegram", "polling") or "null")
+    if state is None or not any(is_same_process(state["owner"], owner) for owner in tx.living()):
+        return False, None
+    if state["cause"] is None:
+        return True, None
+    return True, MeshError(state["cause"], cure=state["cure"])
 
 
 def forget_before(tx: Tx, cutoff: float) -> None:

@@ -6,9 +6,9 @@ import threading
 
 import pytest
 
+from diploid_mesh import telegram
 from diploid_mesh.actions import sending
 from diploid_mesh.mail.drafts import Caller, Draft
-from diploid_mesh.mirror import telegram
 from tests.support.outsider import Outsider
 from tests.support.stub import Stub
 from tests.support.waiting import eventually
