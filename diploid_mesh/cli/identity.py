@@ -203,8 +203,8 @@ def _a2a_fields(
     """The vault keeps where the token is, and never the token."""
     if token_env and token_file:
         raise click.UsageError("give --token-env or --token-file, not both")
-    if token_env and not token_env.isidentifier():
-        raise click.UsageError("--token-env takes the name of a variable, and not the token")
+    if token_env and not (token_env.isidentifier() and token_env.isupper()):
+        raise click.UsageError("--token-env takes the name of a variable, in capitals, and not the token")
     if known and known.guest and (url or token_env or token_file):
         raise ConfigError(f"{known.name} is a guest", cure="choose another name")
     if not (url or known):
@@ -217,7 +217,8 @@ def _a2a_fields(
         except ValueError as error:
             raise ConfigError(f"--a2a: {error}") from error
     # A token was given for one URL, and must not follow the name to another.
-    if url or token_env or token_file:
+    has_moved = url and known and known.a2a and known.a2a.url != fields["agent_url"]
+    if has_moved or token_env or token_file:
         fields |= {"token_env": token_env, "token_file": None}
     if token_file:
         fields["token_file"] = str(token_file.absolute())

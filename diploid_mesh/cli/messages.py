@@ -173,6 +173,8 @@ def _show_mail(mail: Excerpt) -> None:
     heading = f"{source} {mail.peer}  {mail.id}  {kind}"
     if mail.ref:
         heading += f"  ref {mail.ref}"
+    if mail.known_by in ("token", "url"):
+        heading += f"  (known by its {mail.known_by}, unsigned)"
     if mail.is_failure:
         heading += "  (failure)"
     lines = [heading, *(f"    | {line}" for line in mail.body.splitlines())]

@@ -217,7 +217,7 @@ def _recount_answers(tx: Tx, answer: Message) -> None:
     progress = None
     if question.reply == "yes":
         progress = _PROGRESS_WITHOUT_ANSWER.get(question.status)
-    messages.amend(tx, question, answered=0, progress=progress, updated_at=tx.now)
+    messages.amend(tx, question, answered=0, progress=progress)
 
 
 def _lane(message: Message, status: Status) -> str | None:

@@ -120,7 +120,7 @@ def envelope_in(payload: dict[str, Any]) -> Envelope:
         raise RejectedError(400, '"text" must be a string that holds a [mesh] envelope')
     return envelope.parse(
         encodable(text),
-        hops=_hops(payload.get("hops")),
+        hops=hops_in(payload.get("hops")),
         wants_reports=payload.get("reports") is True,
         expires_in=seconds_in(payload, "expires_in"),
         expires_at=seconds_in(payload, "expires_at"),
@@ -129,7 +129,7 @@ def envelope_in(payload: dict[str, Any]) -> Envelope:
     )
 
 
-def _hops(value: object) -> int | None:
+def hops_in(value: object) -> int | None:
     if type(value) is int and value >= 0:
         return min(value, MAX_HOPS)
     return None

@@ -1,5 +1,6 @@
 """What A2A calls our messages. The messages themselves stay the only record of a task."""
 
+import base64
 from typing import NamedTuple
 
 from diploid_mesh.store import messages
@@ -93,10 +94,10 @@ def has_been_answered(tx: Tx, question: Message) -> bool:
     return bool(_select(tx, "thread = :root AND ref = :id", root=question.root, id=question.id))
 
 
-def follow(tx: Tx, message: Message, result: str | None) -> None:
+def follow(tx: Tx, message: Message, result: bytes | None) -> None:
     """`result` is kept if the agent has given it at once, since it may not give it again."""
     query = "UPDATE a2a_names SET is_followed = 1, result = :result WHERE seq = :seq"
-    tx.run(query, seq=message.seq, result=result)
+    tx.run(query, seq=message.seq, result=None if result is None else base64.b64encode(result).decode())
     tx.announce(TO_FOLLOW)
 
 
@@ -110,9 +111,9 @@ def still_followed(tx: Tx, names: Names) -> Message | None:
     return messages.get(tx, names.seq)
 
 
-def kept_result(tx: Tx, names: Names) -> str | None:
-    result: str | None = tx.value("SELECT result FROM a2a_names WHERE seq = :seq", seq=names.seq)
-    return result
+def kept_result(tx: Tx, names: Names) -> bytes:
+    """Empty if there is none."""
+    return base64.b64decode(tx.value("SELECT result FROM a2a_names WHERE seq = :seq", seq=names.seq) or "")
 
 
 def stop_following(tx: Tx, names: Names) -> None:

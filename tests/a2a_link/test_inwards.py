@@ -233,3 +233,36 @@ async def test_parts_of_each_kind_and_files_both_ways(nodes, guest_of, stub, tmp
     [text], [file] = (artifact.parts for artifact in (await gus.get(tasks[0])).artifacts)
     assert text.text == "here"
     assert (file.filename, file.media_type, file.raw) == ("out.txt", "text/plain", b"result")
+
+
+async def test_a_task_that_has_ended_stays_so(lin, guest_of):
+    gus = await guest_of(lin)
+    task = await gus.send("silent")
+    for reply in ("yes", "end"):
+        late = await sending.send(lin, Draft("gus", "late", reply=reply, ref=task.id), Caller())
+        latest = await gus.get(task)
+        assert (late.status, state(latest), texts(latest)) == ("failed", "completed", [])
+
+
+async def test_on_it_from_an_inbox_does_not_end_the_task(nodes, guest_of):
+    lin = await nodes.open("lin", listen=True, a2a=True)
+    gus = await guest_of(lin)
+    task = await gus.send("work", wait=False)
+    for reply, wanted in (("no", "working"), ("end", "completed")):
+        await sending.send(lin, Draft("gus", reply, reply=reply, ref=task.id), Caller())
+        assert state(await gus.get(task)) == wanted
+
+
+async def test_between_our_own_peers_hops_and_a_questions_files_travel(peers, tmp_path, monkeypatch):
+    ada, lin = await peers.start("ada"), await peers.start("lin", a2a=True)
+    monkeypatch.setenv("TOKEN", guests.issue_token(lin.own, "ada"))
+    ada.own.vault.save_keyless("lin", agent_url=addresses.base_of(lin.own.url), token_env="TOKEN")
+    await sending.send(ada, Draft("lin", "work"), Caller())
+    [request] = await stored(lin)
+    (tmp_path / "f.txt").write_text("look")
+    await sending.send(lin, Draft("ada", "this one?", ref=request.id, files=("f.txt",)), Caller())
+    [question] = await eventually(lambda: stored(ada, direction="in"))
+    assert [file.name for file in question.attachments] == ["f.txt"]
+    await sending.send(ada, Draft("lin", "yes", ref=question.id), Caller(is_model=True))
+    await sending.send(ada, Draft("lin", "a person speaks"), Caller())
+    assert [message.hops for message in await stored(lin, direction="in")] == [1, 3, 1]

@@ -9,6 +9,7 @@ import pytest
 from diploid_mesh.actions import asking, cancelling, probing, sending
 from diploid_mesh.dialer import Dialer
 from diploid_mesh.errors import MeshError
+from diploid_mesh.links.a2a import follower
 from diploid_mesh.mail.drafts import Caller, Draft
 from tests.a2a_link.sdk_agent import SdkAgent
 from tests.support.cli import cli
@@ -157,3 +158,40 @@ async def test_a_public_card_cannot_name_an_inner_address(nodes, named):
     await sending.send(ada, Draft("bot", "hi"), Caller())
     [sent] = await eventually(lambda: stored(ada, direction="out", attempts=1))
     assert sent.error.startswith("loopback-blocked") and set(dialled) == {"agent.example"}
+
+
+@pytest.fixture
+def scripted(ada, stub):
+    """Has the stub play an agent whose task is always as given."""
+
+    def play(task):
+        card = {
+            "supportedInterfaces": [{"url": stub.url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}]
+        }
+        task = {"id": "t", "contextId": "c"} | task
+
+        def answer(seen):
+            if not seen.body:
+                return 200, card
+            result = task if seen.json["method"] == "GetTask" else {"task": task}
+            return 200, {"jsonrpc": "2.0", "id": seen.json["id"], "result": result}
+
+        stub.default = answer
+        ada.own.vault.save_keyless("bot", agent_url=stub.origin)
+
+    return play
+
+
+async def test_an_odd_result_has_an_outcome_and_stops_nothing_else(ada, scripted):
+    scripted({"status": {"state": 99}})
+    assert (await ask(ada, "one")).status == "failed"
+    scripted({"status": {"state": 3}, "artifacts": [{"parts": [{"data": {"mean": float("nan")}}]}]})
+    assert (await ask(ada, "two")).answer == '{"mean": NaN}'
+    assert ada.tasks.deaths == {}
+
+
+async def test_the_same_question_again_comes_back(ada, scripted, monkeypatch):
+    monkeypatch.setattr(follower, "SETTLE_SECONDS", 0.1)
+    scripted({"status": {"state": "TASK_STATE_INPUT_REQUIRED", "message": {"parts": [{"text": "which?"}]}}})
+    first = await ask(ada, "one")
+    assert (await ask(ada, "that", ref=first.answer_id)).answer == "which?"

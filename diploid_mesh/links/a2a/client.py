@@ -15,7 +15,7 @@ from typing import Any
 
 import httpx
 from a2a.client import A2ACardResolver, A2AClientError, Client, ClientConfig, ClientFactory
-from a2a.utils.errors import A2AError
+from a2a.utils.errors import A2AError, InternalError
 from google.protobuf.json_format import ParseError
 
 from diploid_mesh import files
@@ -23,7 +23,7 @@ from diploid_mesh.dialer import NOT_CONNECTED, Dialer
 from diploid_mesh.directory.identity import A2aAgent
 from diploid_mesh.errors import AddressBlockedError, ConfigError, UnreachableError
 from diploid_mesh.links.a2a import MAX_FILE_BYTES
-from diploid_mesh.protocol import addresses, answers, wire
+from diploid_mesh.protocol import addresses, answers, dsn, wire
 from diploid_mesh.protocol.addresses import Scope
 from diploid_mesh.protocol.answers import Outcome
 from diploid_mesh.settings import Settings
@@ -83,7 +83,9 @@ def translated() -> Iterator[None]:
         raise CallFailedError(outcome) from error
     except A2AError as error:
         name = type(error).__name__
-        outcome = Outcome("failed", "bad-request", f"{name}: {one_line(str(error))}", name=name)
+        # Even its internal error is final: the SDK gives that when the work has run and raised.
+        code: dsn.Code = "internal-error" if isinstance(error, InternalError) else "bad-request"
+        outcome = Outcome("failed", code, f"{name}: {one_line(str(error))}", name=name)
         raise CallFailedError(outcome, error) from error
 
 
@@ -150,8 +152,10 @@ def _origin(url: httpx.URL) -> tuple[str, str, int | None]:
 
 def _token(agent: A2aAgent) -> str | None:
     """Read for each request, so that a token which is renewed in its file is used at once."""
+    if agent.token_env and agent.token_env not in os.environ:
+        raise ConfigError(f"{agent.token_env} is not set", cure="export it for each process that sends")
     if agent.token_env:
-        source, token = agent.token_env, os.environ.get(agent.token_env, "")
+        source, token = agent.token_env, os.environ[agent.token_env]
     elif agent.token_file:
         source, token = (
             str(agent.token_file),

@@ -19,7 +19,6 @@ from typing import NamedTuple
 from a2a import types
 from a2a.types import Part, TaskState
 from a2a.utils import errors
-from google.protobuf.json_format import Parse
 
 from diploid_mesh.directory.own import Own
 from diploid_mesh.errors import MeshError, RejectedError
@@ -43,6 +42,8 @@ log = logging.getLogger(__name__)
 
 # We ask again after a fifth of the time that the task has taken so far, within these bounds.
 _SHORTEST_REST, _LONGEST_REST = 0.1, 10.0
+#: For how long after our answer a task may still show the question that we have answered.
+SETTLE_SECONDS = 10.0
 _CALLS_AT_ONCE = 8
 _LOOK_EVERY = 30.0
 
@@ -83,16 +84,20 @@ class Follower:
         while sent := await self._store.read(a2a.still_followed, names):
             rest = min(_LONGEST_REST, max(_SHORTEST_REST, (time.monotonic() - began) / 5))
             try:
-                await self._look(names, sent)
+                await self._look(names, sent, is_settled=time.monotonic() - began > SETTLE_SECONDS)
                 heard_at = time.monotonic()
             except CallFailedError as failure:
                 rest = max(rest, failure.outcome.retry_after)
                 await self._store.write(self._not_heard, names, failure, time.monotonic() - heard_at)
             except MeshError as error:
                 log.debug("%s", error)  # Our own vault, store or limits are in the way, and that may pass.
+            except Exception as error:
+                # Whatever one agent sends must not stop us from following the others.
+                log.warning("cannot read the task for %s: %r", sent.id, error, extra=sent.logged)
+                await self._store.write(self._give_up, names, "what its agent says of it cannot be read")
             await asyncio.sleep(rest)
 
-    async def _look(self, names: Names, sent: Message) -> None:
+    async def _look(self, names: Names, sent: Message, *, is_settled: bool) -> None:
         response = await self._latest(names, sent)
         state = response.task.status.state
         if response.HasField("task") and state in UNDER_WAY:
@@ -103,7 +108,7 @@ class Follower:
             await self._store.write(self._end, names, "cancelled")
             return
         try:
-            await self._take_in(names, sent, _news_in(response, sent))
+            await self._take_in(names, sent, _news_in(response, sent, is_settled))
         except RejectedError as refusal:
             if refusal.retry_after:
                 raise
@@ -112,7 +117,7 @@ class Follower:
     async def _latest(self, names: Names, sent: Message) -> types.StreamResponse:
         kept = await self._store.read(a2a.kept_result, names)
         if kept:
-            return Parse(kept, types.StreamResponse())
+            return types.StreamResponse.FromString(kept)
         peer = self._own.vault.get(sent.peer)
         if peer is None or peer.a2a is None:
             raise CallFailedError(Outcome("failed", "not-found", "it is no longer an A2A agent in our vault"))
@@ -179,7 +184,7 @@ class Follower:
             peers.note_presence(tx, sent.peer, "away")
 
 
-def _news_in(response: types.StreamResponse, sent: Message) -> _News:
+def _news_in(response: types.StreamResponse, sent: Message, is_settled: bool) -> _News:
     """Raises RejectedError if it is over our limits."""
     if response.HasField("message"):
         return _News(_id("answer", sent.id), "end", parts.content_of(response.message.parts))
@@ -187,7 +192,12 @@ def _news_in(response: types.StreamResponse, sent: Message) -> _News:
     said = list(status.message.parts)
     if status.state == TaskState.TASK_STATE_INPUT_REQUIRED:
         moment = status.timestamp.ToNanoseconds() or status.message.message_id
-        asked = said or _results(task) or [Part(text="It needs more input, and has not said what.")]
+        if is_settled:
+            moment = sent.id  # It still asks, so it asks again, although nothing in its status shows that.
+        files = [part for part in _results(task) if part.HasField("raw")]
+        asked = _results(task) or [Part(text="It needs more input, and has not said what.")]
+        if said:
+            asked = said + files
         return _News(_id("question", task.id, moment), "yes", parts.content_of(asked))
     if status.state == TaskState.TASK_STATE_COMPLETED:
         result = _results(task)

@@ -149,7 +149,16 @@ class Handler(RequestHandler):
                 raise RejectedError(400, "the message is empty")
             id = _our_id(call, sent, content)
             async with self._inbound.intake.holding(call.peer, id, content.files) as files:
-                envelope = Envelope(call.peer, self._name, id, "do", "yes", body=content.text, files=files)
+                envelope = Envelope(
+                    call.peer,
+                    self._name,
+                    id,
+                    "do",
+                    "yes",
+                    body=content.text,
+                    hops=parts.hops_in(sent),
+                    files=files,
+                )
                 taken = await self._store.write(self._admit, call, sent, envelope)
         except RejectedError as refusal:
             call.refuse(refusal)

@@ -10,7 +10,6 @@ from a2a import types
 from a2a.client import Client, ClientCallContext
 from a2a.types import TaskState
 from a2a.utils import errors
-from google.protobuf.json_format import MessageToJson
 
 from diploid_mesh.dialer import Dialer
 from diploid_mesh.directory.identity import A2aAgent, Identity
@@ -61,6 +60,7 @@ class Outside:
             message_id=envelope.id,
             role=types.Role.ROLE_USER,
             parts=[types.Part(text=message.body), *files],
+            metadata={parts.HOPS: message.hops},
             task_id=earlier.task_id,
             context_id=earlier.context_id,
         )
@@ -172,4 +172,4 @@ def _remember(tx: Tx, message: Message, response: types.StreamResponse) -> None:
     else:
         task_id, context_id, has_ended = "", response.message.context_id, True
     a2a.add(tx, Names(message.seq, "", task_id, context_id, message.wire_id))
-    a2a.follow(tx, message, MessageToJson(response, indent=None) if has_ended else None)
+    a2a.follow(tx, message, response.SerializeToString() if has_ended else None)

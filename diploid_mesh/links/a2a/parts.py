@@ -6,13 +6,17 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from a2a import types
 from a2a.types import Part
-from google.protobuf.json_format import MessageToDict
+from google.protobuf.struct_pb2 import Value
 
 from diploid_mesh.errors import RejectedError
 from diploid_mesh.protocol import attachments, dsn, wire
 from diploid_mesh.store.messages import Message
 from diploid_mesh.text import one_line
+
+#: The key in a message's metadata.
+HOPS = "diploidMeshHops"
 
 
 class Content(NamedTuple):
@@ -28,7 +32,7 @@ def content_of(parts: Iterable[Part]) -> Content:
         if part.HasField("text"):
             texts.append(part.text)
         elif part.HasField("data"):
-            texts.append(json.dumps(_with_whole_numbers(MessageToDict(part.data)), ensure_ascii=False))
+            texts.append(json.dumps(_plain(part.data), ensure_ascii=False))
         elif part.HasField("url"):
             texts.append(f"Link to {one_line(part.filename) or 'a file'}: {part.url}")
         elif part.HasField("raw"):
@@ -47,15 +51,25 @@ def content_of(parts: Iterable[Part]) -> Content:
     return Content(text, {name: part.raw for name, part in zip(names, with_bytes, strict=True)})
 
 
-def _with_whole_numbers(value: object) -> object:
-    """Protobuf keeps every number as a float, and 42 must not come out as 42.0."""
-    if isinstance(value, float) and value.is_integer():
-        return int(value)
-    if isinstance(value, dict):
-        return {key: _with_whole_numbers(item) for key, item in sorted(value.items())}
-    if isinstance(value, list):
-        return [_with_whole_numbers(item) for item in value]
-    return value
+def _plain(value: Value) -> object:
+    """Protobuf's own conversion refuses NaN, which Python's agents do send, and turns 42 into 42.0."""
+    kind = value.WhichOneof("kind")
+    if kind == "struct_value":
+        return {key: _plain(item) for key, item in sorted(value.struct_value.fields.items())}
+    if kind == "list_value":
+        return [_plain(item) for item in value.list_value.values]
+    if kind == "number_value" and value.number_value.is_integer():
+        return int(value.number_value)
+    if kind in (None, "null_value"):
+        return None
+    return getattr(value, str(kind))
+
+
+def hops_in(message: types.Message) -> int | None:
+    """Between two of our peers, the count of hops travels on, so that a loop through A2A also ends."""
+    if HOPS not in message.metadata.fields:
+        return None
+    return wire.hops_in(_plain(message.metadata.fields[HOPS]))
 
 
 def text_parts(message: Message) -> list[Part]:

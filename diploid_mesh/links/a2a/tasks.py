@@ -11,6 +11,7 @@ as they are. The first line that fits decides:
     the request, or our answer, was given up        failed
     it is held, or waits for its first turn         submitted
     a turn for it runs, or is still to come         working
+    an agent has read it from the inbox             working
     otherwise                                       completed
 """
 
@@ -18,7 +19,7 @@ from typing import Literal, NamedTuple
 
 from diploid_mesh.mail import progress
 from diploid_mesh.protocol import dsn
-from diploid_mesh.store import a2a
+from diploid_mesh.store import a2a, conversations
 from diploid_mesh.store.a2a import Names
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
@@ -89,7 +90,6 @@ def _standing(tx: Tx, request: Message, since: list[Message]) -> Standing:
             return Standing("completed")
     if request.status == "cancelled":
         return Standing("canceled", _notice_in(since))
-    is_answering = any(message.status == "queued" for message in since)
     if answers and answers[-1].reply == "yes":
         return Standing("input-required", answers[-1])
     if request.status == "failed":
@@ -98,15 +98,23 @@ def _standing(tx: Tx, request: Message, since: list[Message]) -> Standing:
         return Standing("submitted", "It is held until the operator releases it.")
     if request.status == "pending" and not request.attempts:
         return Standing("submitted")
-    if is_answering or request.status != "done" or request.progress == "running":
+    # An agent that has read it from the inbox has no turn that could end. Only its word ends the task.
+    if request.status != "done" or not request.attempts or progress.is_worked_on(tx, request):
         return Standing("working")
-    if progress.is_worked_on(tx, request):
+    # What is sent after the work has ended must not open the task again.
+    ended_at = max(message.updated_at for message in [request, *_turns_for(tx, request)])
+    in_time = [message for message in since if message.kind == "message" and message.created_at <= ended_at]
+    if any(message.status == "queued" for message in in_time):
         return Standing("working")
-    if any(message.kind == "message" and not is_answer(message) for message in since):
+    if not all(map(is_answer, in_time)):
         return Standing("failed", _notice_in(since) or "The answer was withdrawn.")
     if not answers:
         return Standing("completed", "The agent finished with no answer.")
     return Standing("completed")
+
+
+def _turns_for(tx: Tx, request: Message) -> list[Message]:
+    return [message for message in conversations.serving(tx, request) if message.direction == "in"]
 
 
 def _notice_in(since: list[Message]) -> str | None:
