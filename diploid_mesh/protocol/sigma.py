@@ -13,7 +13,8 @@ _STATUSES = {
 }
 _MAX_LENGTH = 20_000
 _PART = re.compile(r"\|\s?(?=[¬→#])")
-_COUNT = re.compile(r"#\s?([0-9]{1,6})")
+# A number with another label, as in `#6-fail`, counts something else than the items.
+_COUNT = re.compile(r"#\s?([0-9]{1,6})(?:[ -]?items?)?\.?[ \t]*(?:[|\r\n]|$)")
 # A comma inside brackets belongs to its item.
 _ITEM = re.compile(r"(?:\([^()]*\)|\[[^\[\]]*\]|[^,])+")
 

@@ -21,7 +21,10 @@ _CLASSES = {
     "P[": "promoted",
     "R[": "research",
     "¬": "anti",
+    "![": "anti",
 }
+# Markdown starts an image as it does an anti-memory.
+_IMAGE = re.compile(r"!\[[^\]]*\]\(")
 CHECKSUM = re.compile(r"\|(\d{1,6})\|[\d.]+\]$")
 SHORT_DATE = r"(?<![\d.])\d{2}\.\d{1,2}\.\d{1,2}(?!\.?\d)"
 DATE = rf"(?:\d{{4}}-\d{{2}}-\d{{2}}|{SHORT_DATE})"
@@ -30,6 +33,8 @@ _BREAKS = re.compile("[\n\r\x0b\x0c\x1c-\x1e\x85\u2028\u2029]+")
 
 
 def class_of(line: str) -> str:
+    if _IMAGE.match(line.lstrip()):
+        return "unknown"
     for prefix, name in _CLASSES.items():
         if line.lstrip().startswith(prefix):
             return name
@@ -56,7 +61,7 @@ def anti_warnings(core: list[str], text: str) -> list[str]:
     """The recorded falsehoods that `text` touches."""
     found = []
     for line in core:
-        if line.startswith("¬["):
+        if line.startswith(("¬[", "![")) and class_of(line) == "anti":
             for entry in CHECKSUM.sub("]", line.rstrip())[2:].removesuffix("]").split("|"):
                 claim = folded(entry.partition("(")[0].strip())
                 if claim and claim in folded(text):

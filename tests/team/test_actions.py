@@ -2,7 +2,7 @@ import pytest
 
 from diploid_mesh.errors import MeshError
 from diploid_mesh.protocol import sigma
-from diploid_mesh.team import budget, states
+from diploid_mesh.team import budget, notation, states
 from tests.team.conftest import ago
 
 
@@ -190,6 +190,20 @@ async def test_nothing_leads_outside_but_a_linked_team(place, tmp_path):
         await place.act("store_team_pattern", pattern="mulch early", team_name="linked")
     await place.act("dream", scope="team", team_name="linked", apply=True)
     assert (tmp_path / "elsewhere/shared/patterns.md").read_text() == "P[mulch early]\n"
+
+
+@pytest.mark.parametrize(
+    ("ending", "warns"),
+    [("#6-fail", False), ("#16-fail", False), ("#6 failed", False), ("#6", True), ("#6 items |→ fix", True)],
+)
+def test_only_a_count_of_items_is_checked(ending, warns):
+    assert bool(sigma.problem(f"✗ tests: login, logout |{ending}")) == warns
+
+
+def test_an_anti_memory_may_start_with_an_exclamation_mark():
+    core = ["![vegan(eats fish)|lives in Oslo(moved)]", "![vegan](plate.png)", "!vegan"]
+    assert [notation.class_of(line) for line in core] == ["anti", "unknown", "unknown"]
+    assert notation.anti_warnings(core, "a Vegan dinner") == ["vegan(eats fish)"]
 
 
 def test_sigma_comm():
