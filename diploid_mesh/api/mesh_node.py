@@ -1,6 +1,7 @@
 """A peer inside a Python program."""
 
 import asyncio
+import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
@@ -124,6 +125,7 @@ class MeshNode:
     def on_message(self, handler: H) -> H:
         """Make `handler` the agent; a decorator. Text that it returns answers a `reply=yes` message and
         closes the thread. If it raises, the turn runs again. A plain function runs on a thread."""
+        _check_handler("on_message", handler, "message")
         if self._settings.exec or self._settings.acp:
             raise ConfigError(
                 "on_message: this peer has an agent already, from the exec or acp setting",
@@ -225,9 +227,13 @@ class MeshNode:
         tags: Sequence[str] | str | None = None,
         key: str | None = None,
         private: bool = False,
+        expires: float | str | None = None,
+        replaces: str | None = None,
     ) -> "Remembered":
         """This and the methods below need `memory={"enabled": True}`."""
-        return await self._memory.remember(content, tags, key, private=private)
+        return await self._memory.remember(
+            content, tags, key, private=private, expires=expires, replaces=replaces
+        )
 
     async def recall(self, query: str, *, limit: int = 10) -> "list[Entry]":
         return await self._memory.recall(query, limit)
@@ -250,6 +256,7 @@ class MeshNode:
 
     def on_mood(self, handler: M) -> M:
         """Call `handler` with each peer's mood that is near our context; a decorator."""
+        _check_handler("on_mood", handler, "mood")
         self._mood_handlers.append(handler)
         return handler
 
@@ -284,6 +291,20 @@ class MeshNode:
         if self._running is None:
             raise MeshError("this MeshNode is not started", cure="use `async with`, or await start()")
         return self._running
+
+
+def _check_handler(method: str, handler: Callable[..., object], argument: str) -> None:
+    """Otherwise the mistake would show only as failed turns, once mail comes."""
+    try:
+        # A decorator may supply arguments itself, so it is the outermost function that counts.
+        inspect.signature(handler, follow_wrapped=False).bind(argument)
+    except ValueError:
+        return  # Some built-in functions do not tell their arguments.
+    except TypeError as error:
+        raise ConfigError(
+            f"{method}: the handler cannot be called with one {argument}: {error}",
+            cure=f"write `def handler({argument}):`",
+        ) from None
 
 
 def _url_from_settings(node: Node) -> str | None:

@@ -1,4 +1,5 @@
 import asyncio
+import functools
 import re
 import subprocess
 import sys
@@ -134,3 +135,18 @@ def test_a_blocking_call_in_an_async_handler_fails_the_turn(vault):
             lin.send("ada", "never")
 
         assert ada.ask("lin", "hi").status == "failed"
+
+
+@pytest.mark.parametrize("method", ["on_message", "on_mood"])
+def test_a_handler_with_the_wrong_arguments_is_refused_at_once(vault, method):
+    register = getattr(BlockingMeshNode("ada", vault=vault), method)
+    for wrong in (lambda: None, lambda sender, body: None, lambda given, *, needed: None, "text"):
+        with pytest.raises(MeshError, match=f"{method}: the handler cannot be called with one"):
+            register(wrong)
+
+    @functools.wraps(lambda given, database: None)
+    def decorated(given):
+        pass
+
+    for right in (lambda given, more=1: None, lambda *given: None, [].append, print, decorated):
+        assert register(right) is right
