@@ -54,3 +54,10 @@ def withdraw_those_used_by(tx: Tx, name: str) -> None:
         invitation = find(tx, id)
         if invitation and any(joiner.split()[0] == name for joiner in invitation.joiners):
             keyvalue.drop(tx, "invite", id)
+
+
+def withdraw_all(tx: Tx) -> int:
+    codes = keyvalue.every(tx, "invite")
+    for code in codes:
+        keyvalue.drop(tx, "invite", code)
+    return len(codes)

@@ -13,6 +13,7 @@ from diploid_mesh.cli import (
     memory,
     messages,
     registry,
+    service,
     serving,
     setup,
     store,
@@ -31,6 +32,7 @@ def main() -> None:
 
 for _module in (
     serving,
+    service,
     messages,
     identity,
     trust,

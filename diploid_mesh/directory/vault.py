@@ -54,7 +54,7 @@ class Vault:
         cached = self._cache.get(name)
         if cached and cached.is_in_first_folder and files.stamp(cached.identity.path) == cached.stamp:
             return cached.identity
-        path = next(self._paths(name), None)
+        path = self.path_of(name)
         if path is None:
             return None
         current = files.stamp(path)
@@ -63,8 +63,15 @@ class Vault:
             self._cache[name] = cached
         return cached.identity
 
+    def path_of(self, name: str) -> Path | None:
+        """The identity's file, even if it is broken."""
+        return next(self._paths(name), None)
+
+    def new_path(self, name: str) -> Path:
+        return self._folders[0] / name / _FILE
+
     def has(self, name: str) -> bool:
-        return next(self._paths(name), None) is not None
+        return self.path_of(name) is not None
 
     def has_folder(self, name: str) -> bool:
         """True even in the moment when an editor has moved the identity file away to replace it."""
@@ -161,7 +168,7 @@ class Vault:
         return saved
 
     def _edit(self, name: str, known: Identity | None, changes: dict[str, str | None]) -> Identity:
-        source, path, mode = None, self._folders[0] / name / _FILE, 0o644
+        source, path, mode = None, self.new_path(name), 0o644
         if known:
             source, mode = known.path, known.path.stat().st_mode & 0o777
             if known.path.parents[1] == self._folders[0]:

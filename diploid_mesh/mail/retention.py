@@ -2,8 +2,10 @@
 
 A message goes in two steps. After `retention_days` it loses its text and leaves the log. Its id stays for at
 least a week, so that a sender that is still retrying cannot have it run twice. Its files go with its text.
+The space that this frees goes back to the disk, in slices too.
 """
 
+import asyncio
 import time
 
 from diploid_mesh.mail import lifecycle, shelf
@@ -29,6 +31,10 @@ _NOTICE_MEMORY = 3 * DAY
 #: How long an upload that has stopped, or a folder that no message has claimed, is kept.
 _ABANDONED_AFTER = DAY
 _SLICE = 500
+#: Other processes poll for the write lock, and would never find it free.
+_REST_BETWEEN_SLICES = 0.05
+#: After these, the writes that are in the way finish it in their own time.
+_TRIES_TO_FINISH = 20
 
 
 async def prune(store: Store, retention_days: float, *, now: float | None = None) -> None:
@@ -41,6 +47,16 @@ async def prune(store: Store, retention_days: float, *, now: float | None = None
     await store.write(a2a.forget_pruned)
     await store.write(telegram.forget_pruned)
     await _remove_unused_files(store, now - _ABANDONED_AFTER)
+    await _give_space_back(store)
+
+
+async def _give_space_back(store: Store) -> None:
+    while await store.write(store.database.shrink):
+        await asyncio.sleep(_REST_BETWEEN_SLICES)
+    for _ in range(_TRIES_TO_FINISH):
+        if await asyncio.to_thread(store.database.finish_shrinking):
+            return
+        await asyncio.sleep(_REST_BETWEEN_SLICES)
 
 
 async def _remove_unused_files(store: Store, cutoff: float) -> None:

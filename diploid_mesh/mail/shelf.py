@@ -33,7 +33,8 @@ T = TypeVar("T")
 #: Files leave this much of the disk to the store, so that mail goes on.
 SPARE_BYTES = 64 * 1024**2
 
-_OURS = re.compile(r"([0-9a-f]{32})(\.part)?")
+NAME_PATTERN = "[0-9a-f]{32}"
+_OURS = re.compile(rf"({NAME_PATTERN})(\.part)?")
 # Threads of our own: a few long hashes must not use up those that resolve names for other mail.
 _threads = ThreadPoolExecutor(8, "mesh-files")
 

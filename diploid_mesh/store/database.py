@@ -167,5 +167,13 @@ class Database(ABC):
     def load(self, tx: Tx, table: str, rows: Iterable[Row], *, serial: bool) -> None:
         """Insert whole rows in bulk. With `serial`, later ones are numbered after them."""
 
+    def shrink(self, tx: Tx) -> bool:
+        """Give a little unused space back, and say whether there is more. A server sees to that itself."""
+        return False
+
+    def finish_shrinking(self) -> bool:
+        """Outside any transaction, after the last `shrink`. False if others were in the way."""
+        return True
+
     @abstractmethod
     def close(self) -> None: ...

@@ -147,3 +147,11 @@ def _describe_files(message: Message) -> list[dict[str, Any]]:
     """A file that is withheld has no path."""
     pairs = zip_longest(message.attachments, message.paths)
     return [file._asdict() | {"path": path} for file, path in pairs]
+
+
+def longest_wait(tx: Tx, status: str) -> float:
+    """In seconds, among the messages that have this status; 0 if none has."""
+    since = tx.value("SELECT min(queued_at) FROM messages WHERE status = :status", status=status)
+    if since is None:
+        return 0.0
+    return max(tx.now - float(since), 0.0)

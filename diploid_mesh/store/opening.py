@@ -1,12 +1,14 @@
 """Opens the database that the settings name, at the present schema."""
 
 import importlib.util
+from contextlib import closing
 from pathlib import Path
 
 from diploid_mesh.errors import ConfigError
 from diploid_mesh.store import keyvalue, schema
-from diploid_mesh.store.database import Database
-from diploid_mesh.store.sqlite import Sqlite
+from diploid_mesh.store.database import Database, new_owner
+from diploid_mesh.store.pipes import Pipes
+from diploid_mesh.store.sqlite import PIPES_FOLDER, Sqlite, opening_lock
 
 FILE_NAME = "store.db"
 
@@ -26,9 +28,7 @@ def open_database(
 
         database = Postgres(url, name, role)
     database.own_name = name
-    database.files_path = folder / "files"
-    if files_path:
-        database.files_path = files_path / name  # Several identities may be given the same one.
+    database.files_path = files_folder(folder, name, files_path)
     try:
         schema.migrate(database)
         with database.reading() as tx:
@@ -40,3 +40,32 @@ def open_database(
         database.close()
         raise
     return database
+
+
+def files_folder(folder: Path, name: str, files_path: Path | None) -> Path:
+    if files_path:
+        return files_path / name  # Several identities may be given the same one.
+    return folder / "files"
+
+
+def require_closed(folder: Path) -> None:
+    """Needs no look into the SQLite store in `folder`, which may be damaged."""
+    owner = new_owner("client")
+    with closing(Pipes(folder / PIPES_FOLDER, owner)) as pipes:
+        if pipes.visit(ring=False) != {owner}:
+            raise ConfigError(f"{folder / FILE_NAME}: other processes have it open", cure="stop them first")
+
+
+def swap(folder: Path, new: Path, aside: Path) -> None:
+    """Make the closed file `new` the SQLite store in `folder`. The present one moves into `aside`."""
+    path = folder / FILE_NAME
+    with opening_lock(path):
+        require_closed(folder)
+        if path.exists():
+            aside.mkdir(mode=0o700, exist_ok=True)
+            (aside / FILE_NAME).hardlink_to(path)
+        # A log that stayed behind would be replayed into the new file.
+        for log in folder.glob(f"{FILE_NAME}-*"):
+            aside.mkdir(mode=0o700, exist_ok=True)
+            log.rename(aside / log.name)
+        new.replace(path)

@@ -1,6 +1,8 @@
 """The default database: one SQLite file in WAL mode, synced at every commit."""
 
 import asyncio
+import logging
+import shutil
 import sqlite3
 import threading
 import time
@@ -17,10 +19,22 @@ from diploid_mesh.errors import ConfigError, StoreError
 from diploid_mesh.store.database import PARAMETER, Database, Row, Tx, new_owner
 from diploid_mesh.store.pipes import Pipes
 
+log = logging.getLogger(__name__)
+
 # Under a sender's default timeout, so that a locked store is answered with 503 and not with silence.
 _BUSY_SECONDS = 5.0
 # The first with ON CONFLICT. Enterprise Linux ships old versions, so our queries use nothing newer.
 _OLDEST_VERSION = (3, 24)
+_INCREMENTAL = 2
+_QUICKLY_REWRITTEN_BYTES = 32 * 1024**2
+_PAGES_PER_SLICE = 256
+
+PIPES_FOLDER = "live"
+
+
+def opening_lock(path: Path) -> FileLock:
+    """SQLite's busy timeout does not cover the switch to WAL, so processes take turns at opening a store."""
+    return FileLock(path.with_suffix(".lock"), timeout=30)
 
 
 def _execute(connection: sqlite3.Connection, sql: str, values: dict[str, Any]) -> sqlite3.Cursor:
@@ -50,13 +64,39 @@ class Sqlite(Database):
         self._local = threading.local()
         self._connections: list[sqlite3.Connection] = []
         self._loop: asyncio.AbstractEventLoop | None = None
-        # SQLite's busy timeout does not cover the switch to WAL, so processes take turns here.
-        with self._translated(), FileLock(path.with_suffix(".lock"), timeout=30):
+        self._is_closed = False
+        with self._translated(), opening_lock(path):
             if not path.exists():
                 # We make the file so that it is private. SQLite's side files copy its mode.
                 files.write_atomic(path, b"", replace=False)
+                self._connection().execute("PRAGMA auto_vacuum = INCREMENTAL")
             self._connection().execute("PRAGMA journal_mode = WAL")
-            self._pipes = Pipes(path.parent / "live", self.owner)
+            self._pipes = Pipes(path.parent / PIPES_FOLDER, self.owner)
+            if role != "client":
+                self._make_shrinkable()
+
+    def _make_shrinkable(self) -> None:
+        """A store of 0.2.0 must be rewritten once before it can give space back. That holds up all writers,
+        so a large one is left for a start at which no other process receives."""
+        connection = self._connection()
+        if self._pragma("auto_vacuum") == _INCREMENTAL:
+            return
+        size = (self._pragma("page_count") - self._pragma("freelist_count")) * self._pragma("page_size")
+        others = self._pipes.visit(ring=False) - {self.owner}
+        if size > _QUICKLY_REWRITTEN_BYTES and not all(owner.startswith("client") for owner in others):
+            return
+        try:
+            if shutil.disk_usage(self.path).free < 3 * size:  # A temporary copy, the log, and some to spare.
+                raise sqlite3.OperationalError("the disk is too full")
+            log.info("rewriting %s once, so that it can give space back", self.path)
+            connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
+            connection.execute("VACUUM")
+            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        except sqlite3.OperationalError as error:
+            log.warning("%s keeps its size for now, as it could not be rewritten: %s", self.path, error)
+
+    def _pragma(self, name: str) -> int:
+        return int(self._connection().execute(f"PRAGMA {name}").fetchall()[0][0])
 
     @property
     def owner(self) -> str:
@@ -73,6 +113,7 @@ class Sqlite(Database):
             connection.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync stops at the drive's cache.
             # Messages dirty the same few pages, so a rarer checkpoint has hardly more to write.
             connection.execute("PRAGMA wal_autocheckpoint = 3000")
+            connection.execute("PRAGMA journal_size_limit = 16777216")  # Or the log stays at its largest.
             self._local.connection = connection
         return connection
 
@@ -123,6 +164,20 @@ class Sqlite(Database):
         marks = ", ".join("?" for _ in tx.all(f"PRAGMA table_info({table})"))
         self._connection().executemany(f"INSERT INTO {table} VALUES ({marks})", rows)
 
+    def shrink(self, tx: Tx) -> bool:
+        if self._pragma("auto_vacuum") != _INCREMENTAL:
+            return False
+        # One page at a time, since sqlite3 may not run a statement that has no columns to its end.
+        for _ in range(min(self._pragma("freelist_count"), _PAGES_PER_SLICE)):
+            self._connection().execute("PRAGMA incremental_vacuum(1)").close()
+        return self._pragma("freelist_count") > 0
+
+    def finish_shrinking(self) -> bool:
+        """The file is cut when the log is written back. PASSIVE waits for nobody, and holds up nobody."""
+        with self._translated(), closing(sqlite3.connect(self.path, _BUSY_SECONDS)) as connection:
+            [(is_busy, in_log, written)] = connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+        return bool(written == in_log and not is_busy)
+
     def living(self, tx: Tx) -> set[str]:
         return self._pipes.visit(ring=False)
 
@@ -139,6 +194,9 @@ class Sqlite(Database):
             self._loop.remove_reader(self._pipes.fd)
 
     def close(self) -> None:
+        if self._is_closed:
+            return
+        self._is_closed = True
         self._pipes.close()
         for connection in self._connections:
             connection.close()

@@ -10,6 +10,16 @@ from diploid_mesh.store import messages
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 
+#: In seconds. Each turn that ends is counted under the first bound that it kept.
+TIME_BOUNDS = (1, 5, 15, 60, 300, 900, 3600)
+_LONGER = 2**62
+
+
+class Times(NamedTuple):
+    up_to: int
+    turns: int
+    seconds: float
+
 
 class Turn(NamedTuple):
     token: str
@@ -49,7 +59,25 @@ def end(tx: Tx, token: str) -> None:
 
 
 def end_for(tx: Tx, message: Message) -> None:
+    # Only our own, since nobody knows when the turn of a dead process ended.
+    ours = "SELECT started_at FROM turns WHERE owner = :owner AND message_seq = :seq"
+    started_at = tx.value(ours, owner=tx.owner, seq=message.seq)
+    if started_at is not None:
+        _count_time(tx, max(tx.now - started_at, 0.0))
     tx.run("UPDATE turns SET owner = NULL WHERE owner IS NOT NULL AND message_seq = :seq", seq=message.seq)
+
+
+def _count_time(tx: Tx, seconds: float) -> None:
+    tx.run(
+        "INSERT INTO turn_times VALUES (:up_to, 1, :seconds) ON CONFLICT (up_to) "
+        "DO UPDATE SET turns = turn_times.turns + 1, seconds = turn_times.seconds + :seconds",
+        up_to=next((bound for bound in TIME_BOUNDS if seconds <= bound), _LONGER),
+        seconds=seconds,
+    )
+
+
+def times(tx: Tx) -> list[Times]:
+    return [Times(*row) for row in tx.all("SELECT up_to, turns, seconds FROM turn_times")]
 
 
 def forget_for(tx: Tx, message: Message) -> None:

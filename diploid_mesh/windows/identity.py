@@ -6,7 +6,8 @@ import re
 from pathlib import Path
 
 from diploid_mesh import files
-from diploid_mesh.directory import keys, own
+from diploid_mesh.actions import own_key
+from diploid_mesh.directory import keys
 from diploid_mesh.directory.vault import Vault
 from diploid_mesh.links.http.listener import reserve_url
 from diploid_mesh.node import state_path
@@ -30,7 +31,7 @@ def name_for(settings: Settings, agent: str) -> str:
 def create(settings: Settings, name: str) -> None:
     """With a URL, so that peers can write to it before its window first opens. What exists is kept."""
     settings = settings.model_copy(update={"agent_name": name})
-    ours = own.load(settings, Vault(settings.vault_path), create=True)
+    ours = own_key.load(settings, create=True)
     ours.register(url=ours.url or reserve_url(ours, settings))
     state_path(settings, name).mkdir(mode=0o700, parents=True, exist_ok=True)
     files.write_atomic(_project_note(settings, name), os.fsencode(Path.cwd()), replace=False)

@@ -1,19 +1,29 @@
 """`/healthz` for anyone, and `/metrics` for the holder of the token."""
 
 import asyncio
+import math
 import time
 from collections.abc import Iterator, Mapping
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    InfoMetricFamily,
+    Metric,
+)
+from prometheus_client.utils import floatToGoString
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Route
 
-from diploid_mesh import access
+from diploid_mesh import __version__, access
+from diploid_mesh.directory.vault import Vault
 from diploid_mesh.errors import StoreError
-from diploid_mesh.store import history, keyvalue, peers
+from diploid_mesh.store import history, keyvalue, peers, turns
 from diploid_mesh.store.database import Tx
+from diploid_mesh.store.messages import Status
 from diploid_mesh.store.store import Store
 from diploid_mesh.supervisor import Supervisor
 
@@ -22,6 +32,8 @@ _TRIAL_LASTS = 1.0
 _TRIAL_TIMEOUT = 3.0
 #: A nearly full disk can take our small trial and still refuse mail, so a real refusal counts for this long.
 _REFUSAL_COUNTS_FOR = 5.0
+
+_QUEUES: dict[str, Status] = {"inbox": "pending", "held": "held", "outbox": "queued"}
 
 # Metric, its kind, the field of a peer's totals, and its help.
 _BY_PEER = (
@@ -35,8 +47,8 @@ _BY_PEER = (
 
 
 class _Measured:
-    def __init__(self, tx: Tx, answers: Mapping[int, int]) -> None:
-        totals = peers.all_totals(tx)
+    def __init__(self, tx: Tx, answers: Mapping[int, int], in_vault: set[str]) -> None:
+        totals = {name: total for name, total in peers.all_totals(tx).items() if name in in_vault}
         requests = CounterMetricFamily(
             "mesh_requests", "Requests answered by this process", labels=["status"]
         )
@@ -47,6 +59,10 @@ class _Measured:
             GaugeMetricFamily(
                 "mesh_failed_messages", "Failed messages in the store", history.count(tx, "failed")
             ),
+            GaugeMetricFamily("mesh_running_turns", "Turns under way", len(turns.running(tx))),
+            _turn_times(tx),
+            _oldest_waiting(tx),
+            InfoMetricFamily("mesh_build", "The release that this process runs", {"version": __version__}),
         ]
         for name, kind, field, text in _BY_PEER:
             family = kind(f"mesh_{name}", text, labels=["peer"])
@@ -56,6 +72,24 @@ class _Measured:
 
     def collect(self) -> Iterator[Metric]:
         return iter(self._metrics)
+
+
+def _turn_times(tx: Tx) -> Metric:
+    times = turns.times(tx)
+    buckets = []
+    for bound in (*turns.TIME_BOUNDS, math.inf):
+        buckets.append((floatToGoString(bound), sum(row.turns for row in times if row.up_to <= bound)))
+    seconds = sum(row.seconds for row in times)
+    return HistogramMetricFamily("mesh_turn_seconds", "How long turns took", buckets, seconds)
+
+
+def _oldest_waiting(tx: Tx) -> Metric:
+    family = GaugeMetricFamily(
+        "mesh_oldest_waiting_seconds", "How long its oldest message has waited", labels=["queue"]
+    )
+    for queue, status in _QUEUES.items():
+        family.add_metric([queue], history.longest_wait(tx, status))
+    return family
 
 
 class _WriteTrial:
@@ -84,7 +118,9 @@ class _WriteTrial:
         return True
 
 
-def routes(store: Store, tasks: Supervisor, answers: Mapping[int, int], token: str) -> list[BaseRoute]:
+def routes(
+    store: Store, vault: Vault, tasks: Supervisor, answers: Mapping[int, int], token: str
+) -> list[BaseRoute]:
     write_trial = _WriteTrial(store)
 
     async def healthz(request: Request) -> Response:
@@ -103,8 +139,9 @@ def routes(store: Store, tasks: Supervisor, answers: Mapping[int, int], token: s
             return JSONResponse(access.REFUSAL, 401, access.CHALLENGE)
         registry = CollectorRegistry()
         ProcessCollector(registry=registry)
+        in_vault = set(await asyncio.to_thread(vault.names))
         try:
-            registry.register(await store.read(_Measured, dict(answers)))
+            registry.register(await store.read(_Measured, dict(answers), in_vault))
         except StoreError:
             return JSONResponse({"status": "store unavailable"}, 503)
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
