@@ -132,7 +132,7 @@ class Outbound:
         message = self._add(tx, draft, parent, _origin(tx, turn, caller, hops))
         if parent and parent.status == "pending" and not inbox.is_hosted(tx):
             if draft.ref:
-                taking.mark_read(tx, parent)
+                taking.mark_read(tx, messages.get(tx, parent.seq))  # It has just been answered.
             else:  # It may never have been seen, so it must not vanish.
                 advice = f"This went as the answer to {parent.id}, which is still unread: call mesh_inbox."
         return Queued(message, advice)
