@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from urllib.parse import quote
 
@@ -12,9 +12,9 @@ from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 
 from diploid_mesh import access
-from diploid_mesh.console import routes
-from diploid_mesh.console.changes import Changes
+from diploid_mesh.console import changing, reading
 from diploid_mesh.console.guard import API, guarded
+from diploid_mesh.console.identities import Identities
 from diploid_mesh.errors import MeshError, StoreError
 from diploid_mesh.links.http import server
 from diploid_mesh.node import Node
@@ -27,21 +27,20 @@ _LOOPBACK = "127.0.0.1"
 async def running(node: Node, port: int = 0) -> AsyncIterator[str]:
     """Yields the link to open. The token is in its fragment, which a browser sends to no one."""
     token = await asyncio.to_thread(access.token, node.settings, node.state_path)
-    changes = Changes(node.store)
-    with server.bind(_LOOPBACK, port) as listener:
-        async with server.serving(guarded(_app(node, changes), token), listener):
-            counting = node.tasks.keep("watch for the console", changes.run)
-            try:
-                yield f"http://{_LOOPBACK}:{listener.getsockname()[1]}/#token={quote(token, safe='')}"
-            finally:
-                counting.cancel()
+    async with AsyncExitStack() as stack:
+        listener = stack.enter_context(server.bind(_LOOPBACK, port))
+        # A stack of their own, so that those opened later still outlast the server.
+        identities = Identities(node, await stack.enter_async_context(AsyncExitStack()))
+        await stack.enter_async_context(server.serving(guarded(_app(identities), token), listener))
+        stack.callback(identities.stop_watching)  # Before the server, which would wait for their polls.
+        yield f"http://{_LOOPBACK}:{listener.getsockname()[1]}/#token={quote(token, safe='')}"
 
 
-def _app(node: Node, changes: Changes) -> FastAPI:
+def _app(identities: Identities) -> FastAPI:
     app = FastAPI(openapi_url=None)
-    app.include_router(routes.reading(node, changes), prefix=API)
-    app.include_router(routes.changing(node), prefix=API)
-    app.include_router(routes.memory(node), prefix=API)
+    app.state.identities = identities
+    app.include_router(reading.router, prefix=API)
+    app.include_router(changing.router, prefix=API)
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
 
     @app.exception_handler(MeshError)

@@ -7,8 +7,8 @@ there is one. It then fetches again whatever it shows.
 import asyncio
 from contextlib import suppress
 
-from diploid_mesh.store import memories, messages
-from diploid_mesh.store.store import Store
+from diploid_mesh.node import Node
+from diploid_mesh.store import approvals, memories, messages
 
 _THROTTLE_SECONDS = 0.5
 # Nothing announces an edited vault or a dead server, so a page looks again after this long anyway.
@@ -16,14 +16,18 @@ _POLL_SECONDS = 5.0
 
 
 class Changes:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, node: Node) -> None:
+        self._store = node.store
         self._count = 0
         self._next = asyncio.Event()
+        self._counting = node.tasks.keep("watch for the console", self._run)
 
-    async def run(self) -> None:
+    def stop(self) -> None:
+        self._counting.cancel()
+
+    async def _run(self) -> None:
         try:
-            with self._store.watch(messages.CHANGED, memories.CHANGED) as watch:
+            with self._store.watch(messages.CHANGED, memories.CHANGED, approvals.CHANGED) as watch:
                 while True:
                     await watch.event.wait()
                     watch.event.clear()

@@ -1,12 +1,15 @@
 """Messages, threads and memories as the page gets them."""
 
+import re
 from dataclasses import asdict
 from typing import Any
 
-from diploid_mesh.mail import failures
+from diploid_mesh.mail import explaining, failures
 from diploid_mesh.protocol import sigma
-from diploid_mesh.store import history
-from diploid_mesh.store.browsing import Thread
+from diploid_mesh.store import history, messages
+from diploid_mesh.store.approvals import Approval
+from diploid_mesh.store.browsing import Page, Thread
+from diploid_mesh.store.database import Tx
 from diploid_mesh.store.memories import Entry
 from diploid_mesh.store.messages import Message
 from diploid_mesh.text import one_line, printable
@@ -21,6 +24,11 @@ OFFERS = {
 }
 
 _EXCERPT = 2000
+_CONTEXT = 90
+
+
+def explained(tx: Tx, stored: Message, *, whole: bool = False) -> Json:
+    return message(explaining.explained(tx, stored), whole=whole)
 
 
 def message(stored: Message, *, whole: bool = False) -> Json:
@@ -39,8 +47,43 @@ def message(stored: Message, *, whole: bool = False) -> Json:
         "cut": len(body) < len(stored.body),
         "size": stored.size,
         "error": stored.error and printable(stored.error),
-        "offers": [name for name, statuses in OFFERS.items() if stored.status in statuses],
+        "offers": _offers(stored),
+        "is_void": stored.is_void,
+        "answered": bool(stored.answered),
     }
+
+
+def _offers(stored: Message) -> list[str]:
+    offers = [name for name, statuses in OFFERS.items() if stored.status in statuses]
+    is_under_way = stored.status == "delivered" and stored.progress in ("held", "waiting", "running")
+    if is_under_way and not stored.stopping:
+        offers.append("cancel")
+    return offers
+
+
+def page(tx: Tx, found: Page[Message]) -> Json:
+    return {"items": [explained(tx, each) for each in found.items], "older": found.older}
+
+
+def snippet(stored: Message, pattern: re.Pattern[str]) -> list[str] | None:
+    """What comes before the first hit, the hit, and what follows it."""
+    hit = pattern.search(stored.body)
+    if hit is None:
+        return None
+    start, end = max(0, hit.start() - _CONTEXT), hit.end() + _CONTEXT
+    before, after = stored.body[start : hit.start()], stored.body[hit.end() : end]
+    if start > 0:
+        before = "…" + before
+    if end < len(stored.body):
+        after += "…"
+    return [printable(re.sub(r"\s+", " ", part)) for part in (before, hit[0], after)]
+
+
+def approval(tx: Tx, asked: Approval) -> Json:
+    shown: Json = {name: getattr(asked, name) for name in ("seq", "peer", "asked_at", "until")}
+    shown |= {name: printable(getattr(asked, name)) for name in ("kind", "title", "call")}
+    cause = messages.find(tx, asked.message_seq)
+    return shown | {"message": cause and message(cause)}
 
 
 def thread(stored: Thread) -> Json:

@@ -44,12 +44,12 @@ class Report:
 
 
 def parse(body: str) -> Report | None:
-    """None for ordinary text, which may also start with `!` or `?` but has no marked part."""
+    """None for ordinary text, which may also start with a status sign but has no marked part."""
     text = body.strip()
     if text[:1] not in _STATUSES or len(text) > _MAX_LENGTH:
         return None
     head, *parts = _PART.split(text[1:].lstrip("\ufe0f"))
-    if not parts and text[0] in "!?":
+    if not parts:
         return None
     counts = [int(match[1]) for part in parts if (match := _COUNT.match(part))]
     excluded, steps = (

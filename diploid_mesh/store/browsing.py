@@ -1,6 +1,8 @@
 """The console's queries. Each gives one page, newest first, and where the next one starts."""
 
 import re
+import unicodedata
+from collections.abc import Iterable
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from diploid_mesh.errors import MeshError
@@ -16,6 +18,10 @@ END = 2**63 - 1
 MAX_SEARCH_LENGTH = 200
 
 _WINDOW = 1000
+# A body can have a megabyte.
+_SEARCH_WINDOW = 200
+# Printable ASCII, less the letters that have a partner beyond it: i (İ), k (the Kelvin sign) and s (ß).
+_KNOWN_TO_THE_DATABASE = re.compile("[ -hjl-rt-~]+")
 _IN_THREAD = f"(seq = :root OR thread = :root) AND {VISIBLE}"
 
 
@@ -74,21 +80,71 @@ def conversation(tx: Tx, root: int, *, limit: int, before: int = END) -> Page[Me
     return _page(tx, f"seq IN (SELECT seq FROM messages WHERE {_IN_THREAD})", limit, before, root=root)
 
 
-def with_status(tx: Tx, status: str, *, limit: int, before: int = END) -> Page[Message]:
-    return _page(tx, "status = :status", limit, before, status=status)
+def conversation_around(tx: Tx, root: int, seq: int, *, limit: int) -> Page[Message]:
+    """The page of a conversation that has the message `seq`, with some of what followed it."""
+    following = tx.all(
+        f"SELECT seq FROM messages WHERE {_IN_THREAD} AND seq > :seq ORDER BY seq LIMIT :n",
+        root=root,
+        seq=seq,
+        n=limit // 2,
+    )
+    before = END
+    if len(following) == limit // 2:
+        before = following[-1][0]
+    return conversation(tx, root, limit=limit, before=before)
+
+
+def with_status(tx: Tx, status: str, *, limit: int, before: int = END, peer: str = "") -> Page[Message]:
+    condition = "status = :status"
+    if peer:
+        condition += " AND peer = :peer"
+    return _page(tx, condition, limit, before, status=status, peer=peer)
+
+
+def by_seq(tx: Tx, seqs: Iterable[int]) -> list[Message]:
+    listed = ", ".join(str(seq) for seq in [0, *seqs])
+    return messages.select(tx, f"seq IN ({listed}) AND {VISIBLE}")
+
+
+def pattern_for(text: str) -> re.Pattern[str]:
+    """Finds `text` in any letter case, and with its accents composed or not."""
+    forms = dict.fromkeys(unicodedata.normalize(form, text) for form in ("NFC", "NFD"))
+    literal = "|".join(re.escape(form) for form in forms)
+    # The capital of ß is SS.
+    return re.compile(re.sub("ss|ß", "(?:ss|ß)", literal, flags=re.IGNORECASE), re.IGNORECASE)
 
 
 def search(tx: Tx, text: str, *, limit: int, before: int = END) -> Page[Message]:
-    """Messages with `text` in their body or error, or at the start of their id."""
-    # SQLite's LIKE would end the pattern at a NUL.
+    """Messages with `text` in their body or error, or at the start of their id or of PEER/ID.
+
+    Neither database can be relied on to know the letter case of more than ASCII. So it only narrows the
+    search, by a stretch of `text` that it does know, and the pattern decides.
+    """
     if len(text) > MAX_SEARCH_LENGTH or "\0" in text:
         raise MeshError(f"search for at most {MAX_SEARCH_LENGTH} characters, none of them NUL")
-    literal = re.sub("[!%_]", r"!\g<0>", text)
-    matches = " OR ".join(
-        f"lower({column}) LIKE lower(:{pattern}) ESCAPE '!'"
-        for column, pattern in (("body", "within"), ("error", "within"), ("id", "start"))
+    pattern = pattern_for(text)
+    stretch = max(
+        _KNOWN_TO_THE_DATABASE.findall(unicodedata.normalize("NFC", text).lower()), key=len, default=""
     )
-    return _page(tx, f"({matches})", limit, before, within=f"%{literal}%", start=f"{literal}%")
+    narrowed = " OR ".join(
+        f"lower({column}) LIKE :within ESCAPE '!'" for column in ("body", "error", "peer || '/' || id")
+    )
+    found = []
+    while len(found) <= limit:
+        rows = tx.all(
+            f"SELECT seq, peer, id, body, error FROM messages WHERE ({narrowed}) AND seq < :before "
+            f"AND {VISIBLE} ORDER BY seq DESC LIMIT {_SEARCH_WINDOW}",
+            within="%" + re.sub("[!%_]", r"!\g<0>", stretch) + "%",
+            before=before,
+        )
+        for seq, peer, id, body, error in rows:
+            is_named = pattern.match(id) or ("/" in text and pattern.match(f"{peer}/{id}"))
+            if is_named or pattern.search(body) or pattern.search(error or ""):
+                found.append(seq)
+        if len(rows) < _SEARCH_WINDOW:
+            break
+        before = rows[-1][0]
+    return _as_page(sorted(by_seq(tx, found[: limit + 1]), reverse=True), limit)
 
 
 def message(tx: Tx, seq: int) -> Message:
@@ -106,4 +162,10 @@ def _page(tx: Tx, condition: str, limit: int, before: int, **values: Any) -> Pag
         limit=limit + 1,
         **values,
     )
-    return Page(found[:limit], found[limit - 1].seq if len(found) > limit else None)
+    return _as_page(found, limit)
+
+
+def _as_page(found: list[Message], limit: int) -> Page[Message]:
+    if len(found) > limit:
+        return Page(found[:limit], found[limit - 1].seq)
+    return Page(found, None)

@@ -139,8 +139,9 @@ def by_seq(tx: Tx, seqs: Iterable[int]) -> dict[int, Entry]:
     return _select(tx, f"seq IN ({listed})")
 
 
-def newest(tx: Tx, limit: int) -> list[Entry]:
-    return list(_select(tx, "seq > 0 ORDER BY seq DESC LIMIT :limit", limit=limit).values())
+def newest(tx: Tx, limit: int, *, skip: int = 0) -> list[Entry]:
+    condition = "seq > 0 ORDER BY seq DESC LIMIT :limit OFFSET :skip"
+    return list(_select(tx, condition, limit=limit, skip=skip).values())
 
 
 def newest_shared(tx: Tx, source: str, limit: int) -> list[Entry]:

@@ -5,7 +5,7 @@ from diploid_mesh.mail import lifecycle
 from diploid_mesh.store import browsing, history
 from tests.console.seeding import put
 
-pytestmark = pytest.mark.both_databases
+pytestmark = [pytest.mark.both_databases, pytest.mark.asyncio(loop_scope="session")]
 
 
 async def pages(node, query, *arguments, **options):
@@ -63,3 +63,20 @@ async def test_search_is_literal_and_frames_stay_hidden(nodes):
     for text in ("x" * 201, "a\0"):
         with pytest.raises(MeshError, match="at most 200"):
             await pages(node, browsing.search, text)
+
+
+async def test_search_ignores_letter_case_in_every_script(nodes, monkeypatch):
+    monkeypatch.setattr(browsing, "_SEARCH_WINDOW", 2)
+    node = await nodes.open("us", "client")
+    found_by = {
+        "Überprüfung": "überprüfung",
+        "ПРОВЕРКА": "проверка",
+        "ΟΔΟΣ": "οδος",
+        "Straße": "STRASSE",
+        "İzmir": "izmir",
+        "Cafe\u0301": "CAFÉ",
+    }
+    await node.store.write(lambda tx: [put(tx, "bob", body) for body in found_by])
+    for body, text in found_by.items():
+        assert [[m.body for m in page] for page in await pages(node, browsing.search, text)] == [[body]]
+    assert [len(page) for page in await pages(node, browsing.search, "BOB/")] == [2, 2, 2]

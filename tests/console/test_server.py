@@ -21,6 +21,7 @@ async def client(link):
         yield opened
 
 
+@pytest.mark.asyncio(loop_scope="session")
 async def test_only_the_token_from_our_own_page_gets_in(nodes, console):
     us = await nodes.open("us")
     held = await us.store.write(put, "bob", "secret", "held")
@@ -45,6 +46,7 @@ async def test_only_the_token_from_our_own_page_gets_in(nodes, console):
         assert await stored(us, status="pending")
 
 
+@pytest.mark.asyncio(loop_scope="session")
 async def test_bad_input_is_named_and_changes_nothing(nodes, console):
     us = await nodes.open("us")
     await nodes.open("bob", listen=True)
@@ -53,6 +55,10 @@ async def test_bad_input_is_named_and_changes_nothing(nodes, console):
             ("send", {"to": "nobody", "body": "hi"}, "unknown peer nobody"),
             ("send", {"to": "bob", "body": " "}, "empty"),
             ("send", {"to": "bob", "body": "hi", "reply": "maybe"}, "reply"),
+            ("send", {"to": "bob", "body": "hi", "files": [str(us.own.key_path)]}, "attaches no files"),
+            ("send", {"to": "bob", "body": "hi", "bundle": [str(us.state_path), []]}, "attaches no files"),
+            ("send?as=stranger", {"to": "bob", "body": "hi"}, "not an identity"),
+            ("approvals/1", {"allow": "perhaps"}, "allow"),
             ("policy", {"peer": "bob", "policy": "sometimes"}, "policy"),
             ("release", {"peer": ""}, "peer"),
             ("messages/7/cancel", {}, "not in the store"),
@@ -66,6 +72,7 @@ async def test_bad_input_is_named_and_changes_nothing(nodes, console):
         assert await stored(us, body="a\ufffd")
 
 
+@pytest.mark.asyncio(loop_scope="session")
 async def test_a_click_never_lands_on_another_peers_message_with_the_same_id(nodes, console):
     us = await nodes.open("us")
     wanted = await us.store.write(put, "bob", "wanted", "held", id="same")

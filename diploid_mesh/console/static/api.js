@@ -1,37 +1,90 @@
-// Requests to the console's server.
+// Requests to the console's server, and keeping what they fetched up to date.
+
+import { here, query } from "./address.js";
+import { announce, useEffect, useState } from "./ui.js";
+
+const RETRY_MS = 2000;
 
 export class Locked extends Error {}
+/** The server said no, so nothing was done. After any other error, that is not known. */
+export class Refused extends Error {}
 
-/** Moves the token out of the address bar, into storage that only this tab and port can read. */
-export function takeToken() {
-  const token = new URLSearchParams(location.hash.slice(1)).get("token");
-  if (!token) return;
-  sessionStorage.setItem("token", token);
-  history.replaceState(null, "", "#/");
-}
-
-export function query(values) {
-  const text = new URLSearchParams(Object.entries(values).filter(([, value]) => value || value === 0)).toString();
-  return text && `?${text}`;
-}
-
-async function request(path, options) {
+export async function request(path, values = {}, options = {}) {
   const headers = { Authorization: `Bearer ${sessionStorage.getItem("token")}`, "Content-Type": "application/json" };
-  const response = await fetch(`/api/${path}`, { headers, ...options }).catch(() => {
-    throw new Error("The console does not answer. Is diploid-mesh console still running?");
+  const url = `/api/${path}${query({ as: here().params.as, ...values })}`;
+  const response = await fetch(url, { headers, ...options }).catch(() => {
+    throw new Error("The console does not answer. Is it still running?");
   });
-  if (response.status === 401) throw new Locked();
-  if (response.ok) return response.json();
-  const { error } = await response.json().catch(() => ({}));
-  throw new Error(error ?? `The console answered ${response.status}; see its terminal.`);
+  if (response.ok) return response;
+  if (response.status === 401) throw new Locked("This page needs its token.");
+  const { error = `The console answered ${response.status}; see its terminal.` } = await response.json().catch(() => ({}));
+  throw response.status === 400 ? new Refused(error) : new Error(error);
 }
 
-export const get = (path, values = {}) => request(path + query(values));
+export const get = async (path, values) => (await request(path, values)).json();
 
 export async function post(path, body = {}) {
   try {
-    return await request(path, { method: "POST", body: JSON.stringify(body) });
+    return await (await request(path, {}, { method: "POST", body: JSON.stringify(body) })).json();
   } finally {
-    dispatchEvent(new Event("acted"));
+    announce("acted");
   }
+}
+
+/**
+ * `{ data, error }` from `load`, which runs again after each of `events`. Data is only ever returned for the
+ * `key` that it was loaded for, so a page never shows one thing under the name of another.
+ */
+export function useLoaded(key, load, events = ["acted", "changed"]) {
+  const [state, setState] = useState({});
+  useEffect(() => {
+    let [isWanted, isLoading, isStale] = [true, false, false];
+    async function refresh() {
+      isStale = true;
+      if (isLoading) return;
+      isLoading = true;
+      while (isStale && isWanted) {
+        isStale = false;
+        try {
+          const data = await load();
+          if (isWanted) setState({ key, data });
+        } catch (error) {
+          if (isWanted) setState((last) => ({ key, data: last.key === key ? last.data : undefined, error }));
+        }
+      }
+      isLoading = false;
+    }
+    refresh();
+    for (const name of events) addEventListener(name, refresh);
+    return () => {
+      isWanted = false;
+      for (const name of events) removeEventListener(name, refresh);
+    };
+  }, [key]);
+  return state.key === key ? state : {};
+}
+
+export const useGet = (path, values = {}, events) => useLoaded(path + query(values), () => get(path, values), events);
+
+/** Announces "changed" whenever the store may have, until the function that it returns is called. */
+export function follow() {
+  const stop = new AbortController();
+  (async () => {
+    let seen = null;
+    while (!stop.signal.aborted) {
+      // A browser has six connections for a host, so hidden tabs must not hold one.
+      while (document.hidden) {
+        seen = null;
+        await new Promise((shown) => addEventListener("visibilitychange", shown, { once: true }));
+      }
+      try {
+        seen = await (await request("changes", { seen }, { signal: stop.signal })).json();
+      } catch {
+        seen = null; // The views fail in the same way, and say so.
+      }
+      announce("changed");
+      if (seen === null) await new Promise((done) => setTimeout(done, RETRY_MS));
+    }
+  })();
+  return () => stop.abort();
 }

@@ -1,100 +1,107 @@
-// Routing, the top bar, and keeping the open view up to date.
+// The frame around every view: the top bar, routing, and the state of the peer and of our link to it.
 
-import { get, Locked, takeToken } from "./api.js";
-import { el, sync } from "./dom.js";
-import { empty, link, number } from "./parts.js";
-import { VIEWS } from "./views.js";
+import { Overlays } from "./acting.js";
+import { here, link, takeToken } from "./address.js";
+import { follow, Locked, useGet } from "./api.js";
+import { command, Empty, Finder, number, Waiting } from "./parts.js";
+import { html, render, useEffect, useEvent, useLayoutEffect, useRef } from "./ui.js";
+import { Attention, needsAttention } from "./views/attention.js";
+import { Memory } from "./views/memory.js";
+import { Peers } from "./views/peers.js";
+import { Search } from "./views/search.js";
+import { Send } from "./views/send.js";
+import { Threads } from "./views/threads.js";
+import { Timeline } from "./views/timeline.js";
 
-const RETRY_MS = 2000;
-const find = (selector) => document.querySelector(selector);
-let current = null;
-let latestRefresh = 0;
+// By their name in the address. Each gets `params` and `status`, and starts afresh at each address, unless it
+// `stays`. One with a `tab` is in the top bar.
+const VIEWS = new Map([
+  ["peers", { View: Peers, tab: "Peers" }],
+  ["threads", { View: Threads, tab: "Threads", stays: true }],
+  ["attention", { View: Attention, tab: "Attention", count: needsAttention }],
+  ["memory", { View: Memory, tab: "Memory", applies: (status) => status.memories !== null }],
+  ["send", { View: Send, tab: "Send" }],
+  ["search", { View: Search }],
+  ["timeline", { View: Timeline }],
+]);
 
-function route() {
-  const url = new URL(location.hash.slice(1).replace(/^[/\\]*/, "/"), location.origin);
-  const name = url.pathname.slice(1);
-  return [VIEWS.has(name) ? name : [...VIEWS.keys()][0], Object.fromEntries(url.searchParams)];
-}
-
-function showState(tone, label, problem = "") {
-  Object.assign(find("#link"), { className: `dot ${tone}`, textContent: label });
-  Object.assign(find("#banner"), { className: tone, textContent: problem, hidden: !problem });
-}
-
-function showBar(status, open) {
-  find("#name").textContent = status.name;
-  document.title = `${status.name} · diploid-mesh`;
+function Tabs({ status, open }) {
   const tabs = [...VIEWS].filter(([, view]) => view.tab && view.applies?.(status) !== false);
-  sync(
-    find("#tabs"),
-    tabs.map(([name, view]) => [name, view.tab, view.count?.(status), name === open]),
-    ([name, label, count, isOpen]) =>
-      el(
-        "a",
-        { href: link(name), "aria-current": isOpen && "page" },
-        label,
-        count > 0 && el("span.badge.warn", {}, number(count)),
-      ),
-  );
-  if (status.served) showState("good", "Live");
-  else showState("warn", "Not served", `Nothing receives or retries for ${status.name}. Start diploid-mesh serve.`);
+  return html`<nav id="tabs" aria-label="Views">
+    ${tabs.map(([name, { tab, count }]) => html`<a key=${name} href=${link(name)} aria-current=${name === open && "page"}>
+      ${tab}${count?.(status) > 0 && html`<span class="badge warn">${number(count(status))}</span>`}
+    </a>`)}
+  </nav>`;
 }
 
-function showFailure(error) {
-  if (!(error instanceof Locked)) return showState("bad", "Not live", error.message);
-  current = null;
-  showState("plain", "Locked");
-  find("main").replaceChildren(
-    empty("This page needs its token", "Open the link that ", el("code", {}, "diploid-mesh console"), " printed."),
-  );
+function Identity({ status, open }) {
+  const name = html`<b id="name" class="clip">${status?.name ?? "diploid-mesh"}</b>`;
+  const icon = html`<img src="icon.svg" alt="" />`;
+  if (!(status?.identities.length > 1)) return html`<a class="brand" href="#/">${icon}${name}</a>`;
+  const view = VIEWS.get(open).tab ? open : "peers";
+  return html`<details class="identities">
+    <summary class="brand" title="Switch identity">${icon}${name}</summary>
+    <nav aria-label="Identities" onClick=${(event) => (event.currentTarget.parentNode.open = false)}>
+      ${status.identities.map((as) => html`<a href=${link(view, { as })} aria-current=${as === status.name}>${as}</a>`)}
+    </nav>
+  </details>`;
 }
 
-async function refresh({ asked }) {
-  const [name, params] = route();
-  const view = VIEWS.get(name);
-  if (current?.name !== name) current = { name, ...view.open() };
-  const page = current;
-  const turn = ++latestRefresh;
-  page.stale ||= asked || !view.still || !page.node.isConnected;
-  try {
-    const status = await get("status");
-    const draw = page.stale && (await page.load(params, status));
-    if (turn !== latestRefresh) return;
-    showBar(status, name);
-    if (!page.node.isConnected) find("main").replaceChildren(page.node);
-    if (draw) draw();
-    page.stale = false;
-  } catch (error) {
-    if (turn === latestRefresh) showFailure(error);
+/** A tone, a word for the top bar, and a sentence if something is wrong. */
+function condition(status, error) {
+  if (error instanceof Locked) return ["plain", "Locked"];
+  if (error) return ["bad", "Not live", error.message];
+  if (!status) return ["plain", ""];
+  if (!status.served) {
+    return ["warn", "Not served", html`Nothing receives or retries for ${status.name}. Start ${command("serve", status.name)}.`];
   }
+  if (status.paused) return ["warn", "Paused", `Mail waits, because ${status.paused}`];
+  return ["good", status.running ? "Busy" : "Live"];
 }
 
-async function follow() {
-  let seen = null;
-  for (;;) {
-    // A browser has six connections for a host, so hidden tabs must not hold one.
-    while (document.hidden) await new Promise((shown) => addEventListener("visibilitychange", shown, { once: true }));
-    try {
-      seen = await get("changes", { seen });
-      await refresh({ asked: false });
-    } catch (error) {
-      seen = null;
-      showFailure(error);
-      await new Promise((done) => setTimeout(done, RETRY_MS));
-    }
+function Console({ view, params }) {
+  const { data: status, error } = useGet("status");
+  const main = useRef();
+  const open = VIEWS.has(view) ? view : "peers";
+  const { View, stays } = VIEWS.get(open);
+  const page = stays ? open : location.hash;
+  useEffect(follow, []);
+  useLayoutEffect(() => {
+    main.current.scrollTop = 0;
+    main.current.focus({ preventScroll: true });
+  }, [page]);
+  useEffect(() => {
+    if (!status) return;
+    const count = needsAttention(status);
+    document.title = `${count ? `(${count}) ` : ""}${status.name} · diploid-mesh`;
+  }, [status]);
+
+  let content = html`<${Waiting} error=${error} />`;
+  if (status) content = html`<${View} key=${page} params=${params} status=${status} />`;
+  if (error instanceof Locked) {
+    content = html`<${Empty} title="This page needs its token">Open the link that the console printed when it started.<//>`;
   }
+  const [tone, word, problem] = condition(status, error);
+  // The banner is at the bottom, so that it moves nothing when it comes and goes.
+  return html`
+    <header>
+      <${Identity} status=${status} open=${open} />
+      ${status && html`<${Tabs} status=${status} open=${open} />`}
+      <${Finder} label="Search" placeholder="Search" maxlength="200" at=${(text) => link("search", { text })} />
+      <span id="link" class="dot ${tone}">${word}</span>
+    </header>
+    <main ref=${main} tabindex="-1">${content}</main>
+    ${problem && html`<div id="banner" role="alert" class=${tone}>${problem}</div>`}
+  `;
 }
 
-find("#search").addEventListener("submit", (event) => {
-  event.preventDefault();
-  const target = link("search", { text: event.target.elements.text.value.trim() });
-  if (location.hash === target) refresh({ asked: true });
-  else location.hash = target;
-});
-addEventListener("acted", () => refresh({ asked: true }));
-addEventListener("hashchange", () => {
+function App() {
+  useEvent("hashchange");
   takeToken();
-  refresh({ asked: true });
-});
-takeToken();
-follow();
+  const { view, params } = here();
+  // Nothing of one identity's page is carried over to another's.
+  const key = `${params.as} ${sessionStorage.getItem("token")}`;
+  return html`<${Console} key=${key} view=${view} params=${params} /><${Overlays} />`;
+}
+
+render(html`<${App} />`, document.body.appendChild(Object.assign(document.createElement("div"), { id: "app" })));

@@ -1,12 +1,25 @@
 // Small pieces that several views use.
 
-import { query } from "./api.js";
-import { el, sync } from "./dom.js";
+import { html } from "./ui.js";
 
-export const link = (view, values = {}) => `#/${view}${query(values)}`;
 export const number = (value) => value.toLocaleString();
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
-export const empty = (title, ...advice) => el("div.empty", {}, el("b", {}, title), el("p", {}, advice));
+export const short = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
+export const command = (words, name) => html`<code>diploid-mesh ${words} --name ${name}</code>`;
+
+export function duration(seconds) {
+  if (seconds < 10) return `${seconds.toFixed(1)} s`;
+  if (seconds < 120) return `${Math.round(seconds)} s`;
+  if (seconds < 7200) return `${Math.round(seconds / 60)} min`;
+  if (seconds < 172800) return `${Math.round(seconds / 3600)} h`;
+  return `${Math.round(seconds / 86400)} days`;
+}
+
+export function size(bytes) {
+  if (bytes < 1000) return counted(bytes, "byte");
+  if (bytes < 1e6) return `${(bytes / 1e3).toFixed(1)} kB`;
+  return `${(bytes / 1e6).toFixed(1)} MB`;
+}
 
 const STATUSES = {
   pending: ["busy", "Waits for the agent"],
@@ -17,66 +30,55 @@ const STATUSES = {
   failed: ["bad", "Given up"],
   done: ["good", "The agent has handled it"],
   delivered: ["good", "The peer has accepted it"],
-  recorded: ["plain", "A delivery notice; it wakes no one"],
-  cancelled: ["plain", "Withdrawn by the operator"],
+  recorded: ["plain", "A notice; it wakes no one"],
+  cancelled: ["plain", "Withdrawn or expired"],
 };
 
 export const isOpen = (status) => !["good", "plain"].includes(STATUSES[status][0]);
 
-export function badge(status, label = status) {
+export function Badge({ status }) {
   const [tone, meaning] = STATUSES[status];
-  return el(`span.badge.${tone}`, { title: meaning }, label);
+  return html`<span class="badge ${tone}" title=${meaning}>${status}</span>`;
 }
 
-export function time(seconds) {
-  const date = new Date(seconds * 1000);
+export function Time({ at }) {
+  const date = new Date(at * 1000);
   const day = date.toDateString() === new Date().toDateString() ? {} : { month: "short", day: "numeric" };
   const shown = date.toLocaleString([], { ...day, hour: "2-digit", minute: "2-digit", hourCycle: "h23" });
-  return el("time", { datetime: date.toISOString(), title: date.toLocaleString() }, shown);
+  return html`<time datetime=${date.toISOString()} title=${date.toLocaleString()}>${shown}</time>`;
 }
 
-let toastTimer;
+export const Empty = ({ title, children }) => html`<div class="empty"><b>${title}</b><p>${children}</p></div>`;
 
-export function toast(text, isBad = false) {
-  const node = document.getElementById("toast");
-  Object.assign(node, { textContent: text, className: isBad ? "bad" : "", hidden: false });
-  clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => (node.hidden = true), isBad ? 12000 : 4000);
+/** In place of data that is not here yet. */
+export function Waiting({ error }) {
+  if (error) return html`<${Empty} title="This cannot be shown">${error.message}<//>`;
+  return html`<div class="empty faint" aria-busy="true">Loading…</div>`;
 }
 
-/** Runs `work` with `control` disabled, so that a double click acts once. */
-export async function acting(control, work) {
-  control.disabled = true;
-  try {
-    await work();
-  } catch (error) {
-    toast(error.message, true);
-  } finally {
-    control.disabled = false;
+/** `at(position)` is the address of another page. */
+export function Pager({ position, next, at, labels = ["← Newest", "Older →"] }) {
+  if (!position && !next) return null;
+  return html`<div class="pager">
+    ${position && html`<a href=${at(null)}>${labels[0]}</a>`}
+    ${next && html`<a href=${at(next)}>${labels[1]}</a>`}
+  </div>`;
+}
+
+export function Choice({ label, options, value, choose }) {
+  return html`<select aria-label=${label} value=${value} onChange=${(event) => choose(event.target.value)}>
+    ${Object.entries(options).map(([name, text]) => html`<option key=${name} value=${name}>${text}</option>`)}
+  </select>`;
+}
+
+/** A form with one box, which goes to the address `at(text)`. */
+export function Finder({ label, placeholder, text, at, ...limits }) {
+  function submit(event) {
+    event.preventDefault();
+    location.hash = at(event.target.elements.text.value.trim());
+    dispatchEvent(new Event("acted")); // The same words again are a wish for fresh results.
   }
-}
-
-export function button(selector, label, work) {
-  return el(selector, { type: "button", click: (event) => acting(event.currentTarget, work) }, label);
-}
-
-export function report({ status, error, note }) {
-  toast([`Message ${status}.`, error, note].filter(Boolean).join(" "), Boolean(error));
-}
-
-export function choice(attributes, options, chosen) {
-  const option = ([value, label]) => el("option", { value, selected: value === chosen }, label);
-  return el("select", attributes, Object.entries(options).map(option));
-}
-
-/** A list that shows one page. `at(before)` is the address of another. */
-export function pagedList(build, nothing, at) {
-  const [rows, pager] = [el("div.rows"), el("div.pager")];
-  function show({ items, older }, before) {
-    if (items.length) sync(rows, items, build);
-    else rows.replaceChildren(nothing);
-    const links = [before && ["← Newest", at(null)], older && ["Older →", at(older)]];
-    sync(pager, links.filter(Boolean), ([label, href]) => el("a", { href }, label));
-  }
-  return { rows, pager, show };
+  return html`<form class="finder" role="search" onSubmit=${submit}>
+    <input type="search" name="text" aria-label=${label} placeholder=${placeholder} defaultValue=${text} ...${limits} />
+  </form>`;
 }

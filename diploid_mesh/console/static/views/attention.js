@@ -1,11 +1,17 @@
-// Messages that have not reached their end, by status.
+// What waits for the operator, and the messages that have not reached their end.
 
-import { get } from "../api.js";
-import { el, sync } from "../dom.js";
-import { linkedCard } from "../message.js";
-import { empty, link, number, pagedList } from "../parts.js";
+import { Button, toast } from "../acting.js";
+import { link } from "../address.js";
+import { get, post, useLoaded } from "../api.js";
+import { Body } from "../body.js";
+import { Card, threadLink } from "../message.js";
+import { Empty, number, Pager, Time, Waiting } from "../parts.js";
+import { merge, Row } from "../steady.js";
+import { html, useState } from "../ui.js";
 
+// The most pressing first.
 const KINDS = new Map([
+  ["approvals", ["Permissions", "No agent waits for a permission", "A call that acp_allow does not cover waits here."]],
   ["held", ["Held", "Nothing is held", "Messages from a peer whose policy is Hold wait here for you."]],
   ["failed", ["Failed", "Nothing has failed", "Messages that were given up appear here, with the reason."]],
   ["queued", ["Outbox", "The outbox is empty", "Messages wait here while their peer is out of reach."]],
@@ -13,35 +19,80 @@ const KINDS = new Map([
   ["running", ["Running", "No turn is running", "Messages are here while the agent works on them."]],
 ]);
 
-export function open() {
-  let status;
-  let newestShown = 0;
-  const [tabs, nothing] = [el("nav.segments", { "aria-label": "Status" }), el("div.panel")];
-  const list = pagedList(linkedCard, nothing, (before) => link("attention", { status, before }));
+export const needsAttention = (status) => status.approvals + status.held + status.failed + status.queued;
 
-  async function load(params, totals) {
-    const pressing = totals.failed && !totals.held ? "failed" : "held";
-    const wanted = KINDS.has(params.status) ? params.status : (status ?? pressing);
-    const page = await get("messages", { status: wanted, before: params.before });
-    return () => {
-      status = wanted;
-      sync(tabs, [...KINDS.keys()].map((name) => [name, totals[name], name === status]), ([name, count, chosen]) =>
-        el(
-          "a",
-          { href: link("attention", { status: name }), "aria-current": chosen && "true" },
-          KINDS.get(name)[0],
-          count > 0 && el("span.faint", {}, number(count)),
-        ),
-      );
-      nothing.replaceChildren(empty(...KINDS.get(status).slice(1)));
-      // A new message must not slide under a pointer that is about to press Release.
-      const aiming = list.rows.querySelector("button:hover");
-      const older = page.items.filter((message) => message.seq <= newestShown);
-      const items = aiming && older.length ? older : page.items;
-      newestShown = items[0]?.seq ?? 0;
-      list.show({ ...page, items }, params.before);
-    };
+function Nothing({ kind }) {
+  const [, title, advice] = KINDS.get(kind);
+  return html`<div class="panel"><${Empty} title=${title}>${advice}<//></div>`;
+}
+
+function Approval({ approval, isOver }) {
+  const [outcome, setOutcome] = useState(null);
+  async function decide(allow) {
+    const { decided } = await post(`approvals/${approval.seq}`, { allow });
+    if (!decided) return toast("Too late: it was decided elsewhere, or its time ran out.", true);
+    setOutcome(allow ? "Allowed once" : "Refused");
   }
+  const { message } = approval;
+  return html`<article class="message approval">
+    <div class="line"><b class="clip">${approval.title}</b><span class="badge warn">${approval.kind}</span><${Time} at=${approval.asked_at} /></div>
+    <pre class="call">${approval.call}</pre>
+    <div class="faint">The agent wants this because of a message from <b>${approval.peer}</b>:</div>
+    ${message && html`<blockquote><${Body} text=${message.body} />${message.cut && "…"}</blockquote>`}
+    <div class="line foot">
+      ${outcome || isOver
+        ? html`<span>${outcome ?? "No longer waits"}</span>`
+        : html`<span>No answer by ${new Date(approval.until * 1000).toLocaleTimeString()} is a refusal.</span>
+            <span class="buttons">
+              ${message && html`<a href=${threadLink(message)}>Thread</a>`}
+              <${Button} act=${() => decide(false)}>Refuse<//>
+              <${Button} class="primary" act=${() => decide(true)}>Allow once<//>
+            </span>`}
+    </div>
+  </article>`;
+}
 
-  return { node: el("div.page.narrow", {}, tabs, list.rows, list.pager), load };
+function Approvals() {
+  const [rows] = useState(new Map());
+  const { data, error } = useLoaded("approvals", () => get("approvals"));
+  if (!data) return html`<${Waiting} error=${error} />`;
+  return html`
+    ${merge(rows, data).map((approval) => {
+      const isOver = !data.includes(approval);
+      return html`<${Row} key=${approval.seq} isOver=${isOver}><${Approval} approval=${approval} isOver=${isOver} /><//>`;
+    })}
+    ${!data.length && html`<${Nothing} kind="approvals" />`}
+  `;
+}
+
+function Messages({ kind, before }) {
+  const [rows] = useState(new Map());
+  const { data, error } = useLoaded(kind, () => get("messages", { status: kind, before, also: [...rows.keys()] }));
+  if (!data) return html`<${Waiting} error=${error} />`;
+  const current = [...data.items, ...data.also];
+  return html`
+    ${merge(rows, current).map((message) => {
+      const isOver = message.status !== kind || !current.includes(message);
+      return html`<${Row} key=${message.seq} isOver=${isOver}>
+        <${Card} message=${message} isOver=${isOver}><a href=${threadLink(message)}>Thread</a><//>
+      <//>`;
+    })}
+    ${!data.items.length && html`<${Nothing} kind=${kind} />`}
+    <${Pager} position=${before} next=${data.older} at=${(before) => link("attention", { status: kind, before })} />
+  `;
+}
+
+export function Attention({ params, status }) {
+  // Chosen once: the list must not become another one when its last row is dealt with.
+  const [mostPressing] = useState([...KINDS.keys()].find((name) => status[name] > 0) ?? "held");
+  const [opened, setOpened] = useState(0);
+  const kind = KINDS.has(params.status) ? params.status : mostPressing;
+  return html`<div class="page narrow">
+    <nav class="segments" aria-label="Status" onClick=${(event) => event.target.closest("a") && setOpened(opened + 1)}>
+      ${[...KINDS].map(([name, [label]]) => html`<a href=${link("attention", { status: name })} aria-current=${name === kind}>
+        ${label}<span class="count">${status[name] > 0 && number(status[name])}</span>
+      </a>`)}
+    </nav>
+    ${kind === "approvals" ? html`<${Approvals} key=${opened} />` : html`<${Messages} key=${opened} kind=${kind} before=${params.before} />`}
+  </div>`;
 }

@@ -1,62 +1,48 @@
 // Shared memory: who we are coupled with, and what we and they remember.
 
-import { get, post } from "../api.js";
-import { el, sync } from "../dom.js";
-import { button, counted, empty, link, time } from "../parts.js";
+import { ask, Button } from "../acting.js";
+import { link } from "../address.js";
+import { post, useGet } from "../api.js";
+import { Body } from "../body.js";
+import { counted, Empty, Finder, Pager, short, Time, Waiting } from "../parts.js";
+import { html } from "../ui.js";
 
 const TONES = { aligned: "good", guarded: "plain", rejected: "bad" };
 
-const forget = ({ key }) => post("memory/forget", { key });
-
-function card(entry, us) {
-  return el(
-    "article.message.in",
-    {},
-    el(
-      "div.line",
-      {},
-      el("b", {}, entry.source),
-      el("span.faint", {}, entry.key),
-      entry.private && el("span.badge.plain", {}, "private"),
-      time(entry.time),
-    ),
-    el("div.body", { dir: "auto" }, entry.content),
-    el(
-      "div.line.foot",
-      {},
-      entry.tags.map((tag) => el("span.faint", {}, `#${tag}`)),
-      el("span.buttons", {}, entry.source === us && button("button", "Forget", () => forget(entry))),
-    ),
-  );
+async function forget({ key, content }) {
+  const detail = html`<blockquote>${short(content, 300)}</blockquote><p>Peers are told to forget it too. This cannot be undone.</p>`;
+  if (await ask({ title: "Forget this?", detail, yes: "Forget it" })) await post("memory/forget", { key });
 }
 
-export function open() {
-  const box = el("input", { type: "search", placeholder: "Recall…", "aria-label": "Recall" });
-  const submit = (event) => {
-    event.preventDefault();
-    location.hash = link("memory", { query: box.value });
-  };
-  const [summary, partners, rows] = [el("div.faint"), el("div.partners"), el("div.recalled")];
-  const nothing = el("div.panel");
+function Entry({ entry, isOurs }) {
+  return html`<article class="message in">
+    <div class="line">
+      <b>${entry.source}</b><span class="faint clip">${entry.key}</span>
+      ${entry.private && html`<span class="badge plain">private</span>`}
+      <${Time} at=${entry.time} />
+    </div>
+    <${Body} text=${entry.content} />
+    <div class="line foot">
+      ${entry.tags.map((tag) => html`<span>#${tag}</span>`)}
+      <span class="buttons">${isOurs && html`<${Button} act=${() => forget(entry)}>Forget<//>`}</span>
+    </div>
+  </article>`;
+}
 
-  async function load(params, status) {
-    const found = await get("memory", { query: params.query });
-    return () => {
-      const total = Object.values(status.memories ?? {}).reduce((sum, count) => sum + count, 0);
-      const coherence = status.coherence === null ? "" : ` · coherence ${status.coherence}`;
-      summary.textContent = found.enabled ? counted(total, "item") + coherence : "";
-      sync(partners, found.partners ?? [], ({ name, level, drift }) =>
-        el(`span.badge.${TONES[level]}`, {}, `${name}: ${level}${drift === null ? "" : `, drift ${drift}`}`),
-      );
-      sync(rows, found.entries ?? [], (entry) => card(entry, status.name));
-      nothing.hidden = found.entries?.length > 0;
-      nothing.replaceChildren(
-        found.enabled
-          ? empty("Nothing to recall", "What this agent and its coupled peers remember appears here.")
-          : empty("Shared memory is off", "Set memory.enabled for the peer and for the console."),
-      );
-    };
-  }
-
-  return { node: el("div.page.narrow", {}, el("form.recall", { submit }, box), summary, partners, rows, nothing), load };
+export function Memory({ params: { query, skip }, status }) {
+  const { data, error } = useGet("memory", { query, skip });
+  if (!data) return html`<${Waiting} error=${error} />`;
+  if (!data.enabled) return html`<${Empty} title="Shared memory is off">Set memory.enabled for the peer and for the console.<//>`;
+  const total = Object.values(status.memories).reduce((sum, count) => sum + count, 0);
+  return html`<div class="page narrow">
+    <${Finder} label="Recall" placeholder="Recall…" text=${query} at=${(query) => link("memory", { query })} />
+    <div class="line wrap">
+      <span class="faint">${counted(total, "item")}${status.coherence !== null && ` · coherence ${status.coherence}`}</span>
+      ${data.partners.map(({ name, level, drift }) => html`<span class="badge ${TONES[level]}">${name}: ${level}${drift !== null && `, drift ${drift}`}</span>`)}
+    </div>
+    ${data.entries.map((entry) => html`<${Entry} key="${entry.source} ${entry.key}" entry=${entry} isOurs=${entry.source === status.name} />`)}
+    ${!data.entries.length &&
+    html`<div class="panel"><${Empty} title="Nothing to recall">What this agent and its coupled peers remember appears here.<//></div>`}
+    <${Pager} position=${skip} next=${data.next} labels=${["← First", "More →"]} at=${(skip) => link("memory", { query, skip })} />
+  </div>`;
 }

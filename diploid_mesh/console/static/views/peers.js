@@ -1,122 +1,151 @@
-// The start page: totals, the traffic picture, and each peer's health.
+// The start page: totals, who talks to whom, and how each peer is.
 
-import { get, post } from "../api.js";
-import { el, sync } from "../dom.js";
-import { acting, button, choice, counted, empty, link, number, time, toast } from "../parts.js";
-import { traffic } from "../traffic.js";
+import { ask, Button, toast } from "../acting.js";
+import { link } from "../address.js";
+import { get, post, useGet } from "../api.js";
+import { Mesh } from "../mesh.js";
+import { UNSIGNED } from "../message.js";
+import { command, counted, duration, Empty, number, short, Time, Waiting } from "../parts.js";
+import { announce, html, useEffect, useState } from "../ui.js";
 
 const ROWS = 50;
-const POLICIES = { allow: "Allow", hold: "Hold", block: "Block" };
-const COLUMNS = ["Peer", "Health", "Last contact", "Inbox", "Outbox", "Key fingerprint", "Policy"];
+const POLICIES = {
+  allow: ["Allow", "Its messages go to the agent, and so do all that are held now."],
+  hold: ["Hold", "Its messages wait until you release them."],
+  block: ["Block", "Its messages are refused."],
+};
+const TILES = [
+  ["approvals", "need permission", "warn"],
+  ["held", "held for you", "warn"],
+  ["failed", "failed", "bad"],
+  ["queued", "wait for a peer", "busy"],
+  ["pending", "wait for the agent", "busy"],
+  ["running", "running", "busy"],
+];
+const PRESENCE = { idle: "plain", busy: "busy", paused: "warn", away: "bad" };
 
 function health(peer) {
   if (peer.problem) return ["bad", "Failing"];
   if (peer.policy === "block") return ["plain", "Blocked"];
-  if (peer.held) return ["warn", `${number(peer.held)} held`];
-  return peer.last_contact ? ["good", "OK"] : ["plain", "No contact yet"];
+  if (peer.known_by === "token") return ["plain", "Guest"];
+  if (!peer.checked_at) return ["plain", "Not checked"];
+  return ["good", "OK"];
 }
 
-const urgency = (peer) => (peer.problem ? 2 : peer.held ? 1 : 0);
-const amount = (value) => el(value ? "td.amount" : "td.amount.faint", {}, number(value));
+const urgency = (peer) => 2 * Boolean(peer.problem) + Boolean(peer.held);
 
-function policy(peer) {
-  const change = ({ target }) =>
-    acting(target, async () => {
-      const wanted = target.value;
-      target.value = peer.policy; // Until the store says otherwise.
-      const { held } = await post("policy", { peer: peer.name, policy: wanted });
-      toast(`${peer.name}: ${wanted}.${held ? ` ${counted(held, "message")} held.` : ""}`);
-    });
-  return choice({ "aria-label": `Policy for ${peer.name}`, change }, POLICIES, peer.policy);
+function route(peer) {
+  if (UNSIGNED[peer.known_by]) return UNSIGNED[peer.known_by];
+  let way = "no route";
+  if (peer.url) way = "direct";
+  if (peer.via) way = `${peer.url ? "direct or " : ""}via ${peer.via}`;
+  if (peer.sealed) return `${way} · sealed`;
+  return `${way} · ${peer.checked_at ? "not sealed" : "may not seal"}`;
 }
 
-function row(peer) {
+async function check({ name }) {
+  const { ok, detail, cure } = await post("check", { peer: name });
+  toast([`${name}: ${detail}`, cure].filter(Boolean).join("; "), !ok);
+}
+
+async function changePolicy(peer) {
+  const detail = Object.entries(POLICIES).map(
+    ([value, [label, meaning]]) => html`<label class="option">
+      <input type="radio" name="policy" value=${value} defaultChecked=${value === peer.policy} />
+      <span><b>${label}</b><br /><span class="faint">${meaning}</span></span>
+    </label>`,
+  );
+  const chosen = await ask({ title: `What happens to messages from ${peer.name}?`, detail, yes: "Apply" });
+  if (!chosen) return;
+  const { held } = await post("policy", { peer: peer.name, policy: chosen.policy });
+  toast(`${peer.name}: ${chosen.policy}.${held ? ` ${counted(held, "message")} held.` : ""}`);
+}
+
+async function releaseAll({ name }) {
+  const { items, older } = await get("messages", { status: "held", peer: name });
+  if (!items.length) return toast(`Nothing from ${name} is held.`);
+  const title = `Release ${counted(items.length, "message")} from ${name}${older ? ", and all older ones" : ""}?`;
+  const detail = items.map((message) => html`<blockquote>${short(message.body, 200)}</blockquote>`);
+  if (!(await ask({ title, detail, yes: "Release them" }))) return;
+  const { released } = await post("release", { peer: name, up_to: items[0].seq });
+  toast(`Released ${counted(released, "message")}.`);
+}
+
+function Presence({ peer }) {
+  if (!PRESENCE[peer.presence]) return html`<span class="faint">unknown</span>`;
+  return html`<span class="badge ${PRESENCE[peer.presence]}">${peer.presence}</span>
+    <div class="small">${peer.waiting > 0 && `${number(peer.waiting)} waiting, `}${duration(peer.presence_age)} ago</div>`;
+}
+
+function Peer({ peer }) {
   const [tone, label] = health(peer);
-  const releaseAll = async () => {
-    const { released } = await post("release", { peer: peer.name });
-    toast(`Released ${counted(released, "message")}.`);
-  };
-  return el(
-    "tr",
-    {},
-    el(
-      "td.who",
-      {},
-      el("a", { href: link("threads", { peer: peer.name }), title: peer.url }, peer.name),
-      el("div.faint.clip", { title: peer.description }, peer.description || peer.role),
-    ),
-    el(
-      "td.health",
-      {},
-      el(`span.dot.${tone}`, {}, label),
-      peer.held > 0 && button("button.quiet", "Release all", releaseAll),
-      peer.problem && el("div.problem", {}, peer.problem),
-    ),
-    el("td", {}, peer.last_contact ? time(peer.last_contact) : el("span.faint", {}, "never")),
-    amount(peer.backlog),
-    amount(peer.queued),
-    el("td", {}, el("code.key", {}, peer.fingerprint)),
-    el("td", {}, policy(peer)),
-  );
+  const mail = [peer.backlog > 0 && `${number(peer.backlog)} in`, peer.queued > 0 && `${number(peer.queued)} out`];
+  return html`<tr>
+    <td class="who">
+      <a href=${link("threads", { peer: peer.name })} title=${peer.url}>${peer.name}</a>
+      <div class="small clip" title=${peer.description}>${peer.description || peer.role}</div>
+    </td>
+    <td class="health">
+      <span class="dot ${tone}">${label}</span>
+      ${peer.problem && html`<div class="small problem">${peer.problem}</div>`}
+      ${!peer.problem && peer.checked_at && html`<div class="small">checked <${Time} at=${peer.checked_at} /></div>`}
+    </td>
+    <td data-label="Agent"><${Presence} peer=${peer} /></td>
+    <td data-label="Waiting">
+      ${mail.filter(Boolean).join(" · ") || html`<span class="faint">nothing</span>`}
+      ${peer.held > 0 && html`<div><${Button} class="quiet" act=${() => releaseAll(peer)}>Release all ${number(peer.held)} held<//></div>`}
+    </td>
+    <td class="route">${route(peer)}<code class="key" title=${peer.fingerprint}>${peer.fingerprint}</code></td>
+    <td><div class="buttons">
+      ${peer.known_by !== "token" && html`<${Button} aria-label="Check ${peer.name}" act=${() => check(peer)}>Check<//>`}
+      <${Button} class="policy" aria-label="Policy for ${peer.name}: ${peer.policy}" act=${() => changePolicy(peer)}>${POLICIES[peer.policy][0]}<//>
+    </div></td>
+  </tr>`;
 }
 
-function tile([label, count, tone, status]) {
-  const href = link("attention", { status });
-  return el(`a.tile.${count ? tone : "plain"}`, { href }, el("b", {}, number(count)), label);
+function Table({ peers }) {
+  const [filter, setFilter] = useState("");
+  // A peer keeps the place that it had when it was first shown.
+  const [places] = useState(new Map());
+  for (const peer of peers.toSorted((a, b) => urgency(b) - urgency(a))) if (!places.has(peer.name)) places.set(peer.name, places.size);
+  const wanted = filter.trim().toLowerCase();
+  const found = peers.filter((peer) => `${peer.name} ${peer.role} ${peer.description}`.toLowerCase().includes(wanted));
+  const shown = found.sort((a, b) => places.get(a.name) - places.get(b.name)).slice(0, ROWS);
+  return html`<section class="panel">
+    <div class="line head">
+      <h2>Peers</h2>
+      <input type="search" placeholder="Filter" aria-label="Filter peers" onInput=${(event) => setFilter(event.target.value)} />
+    </div>
+    <table>
+      <thead><tr>${["Peer", "Health", "Agent", "Waiting", "Route and key", "Policy"].map((name) => html`<th>${name}</th>`)}</tr></thead>
+      <tbody>${shown.map((peer) => html`<${Peer} key=${peer.name} peer=${peer} />`)}</tbody>
+    </table>
+    ${shown.length < peers.length && html`<div class="pager">${shown.length} of ${counted(peers.length, "peer")}; filter to see others.</div>`}
+  </section>`;
 }
 
-export function open() {
-  let peers = [];
-  const [tiles, picture, rows, note] = [el("div.tiles"), el("div"), el("tbody"), el("div.pager")];
-  const ownKey = el("code.faint");
-  const filter = el("input", { type: "search", placeholder: "Filter", "aria-label": "Filter peers", input: list });
-  const heads = COLUMNS.map((name) => el(name.endsWith("box") ? "th.amount" : "th", {}, name));
-  const table = el("table", {}, el("thead", {}, el("tr", {}, heads)), rows);
-  const none = empty(
-    "No peers yet",
-    ...["Run ", el("code", {}, "diploid-mesh invite"), " here, and "],
-    ...[el("code", {}, "diploid-mesh join CODE"), " on the other side."],
-  );
-
-  function list() {
-    const wanted = filter.value.trim().toLowerCase();
-    const found = peers.filter((peer) => `${peer.name} ${peer.role} ${peer.description}`.toLowerCase().includes(wanted));
-    // Redrawing a busy peer's row would close its policy menu under the pointer.
-    if (!(CSS.supports("selector(:open)") && rows.querySelector(":open"))) sync(rows, found.slice(0, ROWS), row);
-    const shown = Math.min(ROWS, found.length);
-    note.textContent = shown < peers.length ? `${shown} of ${counted(peers.length, "peer")}; filter to see others.` : "";
-    table.hidden = filter.hidden = !peers.length;
-    none.hidden = !table.hidden;
-  }
-
-  async function load(_, status) {
-    const found = await get("peers");
-    return () => {
-      peers = found.sort((a, b) => urgency(b) - urgency(a));
-      ownKey.textContent = `Our key: ${status.fingerprint}`;
-      const totals = [
-        ["running", status.running, "busy", "running"],
-        ["waiting for the agent", status.pending, "busy", "pending"],
-        ["waiting for a peer", status.queued, "busy", "queued"],
-        ["held for you", status.held, "warn", "held"],
-        ["failed", status.failed, "bad", "failed"],
-      ];
-      sync(tiles, totals, tile);
-      sync(picture, [peers.map(({ received, sent, name }) => ({ received, sent, name }))], (counts) =>
-        counts.some((peer) => peer.received || peer.sent)
-          ? traffic(status.name, counts)
-          : empty("No traffic yet", "This will show who talks to whom, and how much."),
-      );
-      list();
-    };
-  }
-
-  const node = el(
-    "div.page",
-    {},
-    tiles,
-    el("section.panel", {}, el("div.line.head", {}, el("h2", {}, "Traffic"), ownKey), picture),
-    el("section.panel", {}, el("div.line.head", {}, el("h2", {}, "Peers"), filter), table, none, note),
-  );
-  return { node, load };
+export function Peers({ status }) {
+  const { data: peers, error } = useGet("peers");
+  const { data: edges } = useGet("mesh");
+  // Only on opening the page, since this one probes. A failure shows in the request above as well.
+  useEffect(() => void get("peers", { ask: true }).then(() => announce("changed"), () => {}), []);
+  if (!peers) return html`<${Waiting} error=${error} />`;
+  const tones = new Map(peers.map((peer) => [peer.name, health(peer)[0]]));
+  return html`<div class="page">
+    <div class="tiles">
+      ${TILES.map(([kind, label, tone]) => html`<a class="tile ${status[kind] ? tone : "plain"}" href=${link("attention", { status: kind })}>
+        <b>${number(status[kind])}</b>${label}
+      </a>`)}
+    </div>
+    <section class="panel">
+      <div class="line head"><h2>Who talks to whom</h2><code class="faint">Our key: ${status.fingerprint}</code></div>
+      <div class="picture">
+        ${edges?.length > 0 && html`<${Mesh} us=${status.name} edges=${edges} toneOf=${(name) => tones.get(name) ?? "plain"} />`}
+        ${edges?.length === 0 && html`<${Empty} title="No traffic yet">This will show who talks to whom, and how much.<//>`}
+      </div>
+    </section>
+    ${peers.length
+      ? html`<${Table} peers=${peers} />`
+      : html`<div class="panel"><${Empty} title="No peers yet">Run ${command("invite", status.name)} here, and the line that it prints on the other side.<//></div>`}
+  </div>`;
 }

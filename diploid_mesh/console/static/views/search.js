@@ -1,24 +1,26 @@
-// Messages that contain a text.
+// Messages that contain a text. Each leads to its place in its thread, where it can be acted on.
 
-import { get } from "../api.js";
-import { el } from "../dom.js";
-import { linkedCard } from "../message.js";
-import { empty, link, pagedList } from "../parts.js";
+import { link } from "../address.js";
+import { useGet } from "../api.js";
+import { Card, threadLink } from "../message.js";
+import { Empty, Pager, Waiting } from "../parts.js";
+import { html } from "../ui.js";
 
-export function open() {
-  let text;
-  const heading = el("h2.clip");
-  const nothing = empty("Nothing matches", "Search looks for exactly this text in bodies and errors, and at the start of ids.");
-  const list = pagedList(linkedCard, nothing, (before) => link("search", { text, before }));
+function Results({ text, before }) {
+  // A search may read every message, so it does not run again on each change.
+  const { data, error } = useGet("search", { text, before }, ["acted"]);
+  if (!data) return html`<${Waiting} error=${error} />`;
+  return html`
+    ${data.items.map((message) => html`<${Card} key=${message.seq} message=${message} isOver>
+      <a href=${threadLink(message, { hit: message.snippet?.[1] })}>Show in thread</a>
+    <//>`)}
+    ${!data.items.length &&
+    html`<${Empty} title="Nothing matches">Search looks for this text in bodies and errors, at the start of ids, and as PEER/ID.<//>`}
+    <${Pager} position=${before} next=${data.older} at=${(before) => link("search", { text, before })} />
+  `;
+}
 
-  async function load(params) {
-    const page = params.text ? await get("search", params) : { items: [] };
-    return () => {
-      text = params.text ?? "";
-      heading.textContent = `Messages with “${text}”`;
-      list.show(page, params.before);
-    };
-  }
-
-  return { node: el("div.page.narrow", {}, heading, list.rows, list.pager), load };
+export function Search({ params: { text, before } }) {
+  if (!text) return html`<${Empty} title="Nothing to search for">Type some words, an id, or PEER/ID.<//>`;
+  return html`<div class="page narrow"><h2 class="clip">Messages with “${text}”</h2><${Results} text=${text} before=${before} /></div>`;
 }

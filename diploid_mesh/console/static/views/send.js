@@ -1,25 +1,36 @@
 // Starting a thread.
 
-import { get } from "../api.js";
-import { composer } from "../compose.js";
-import { el, sync } from "../dom.js";
-import { link } from "../parts.js";
+import { link } from "../address.js";
+import { useGet } from "../api.js";
+import { Composer, draftKey, unsentDrafts, useDraft } from "../compose.js";
+import { short } from "../parts.js";
+import { html } from "../ui.js";
 
-export function open() {
-  const names = el("datalist", { id: "names" });
-  const to = el("input", { name: "to", list: "names", required: true, placeholder: "To", "aria-label": "To", autocomplete: "off" });
-  const sent = ({ root }) => (location.hash = link("threads", { root }));
-  const heading = el("h2");
+export function Send({ params, status }) {
+  const storedAt = draftKey(status.name, "new", params.to ?? "");
+  const [draft, update] = useDraft(storedAt);
+  const { data: peers = [] } = useGet("peers", {}, []);
+  const onlyPeer = peers.length === 1 ? peers[0].name : "";
+  const to = draft.to ?? draft.attempt?.message.to ?? params.to ?? onlyPeer;
+  const others = unsentDrafts(status.name).filter(({ key }) => key !== storedAt);
+  const start = location.hash;
+  const sent = ({ root }) => location.hash === start && (location.hash = link("threads", { root }));
 
-  async function load(params, status) {
-    const peers = await get("peers");
-    return () => {
-      heading.textContent = `New message from ${status.name}`;
-      sync(names, peers.map((peer) => peer.name), (value) => el("option", { value }));
-      to.value ||= params.to ?? (peers.length === 1 ? peers[0].name : "");
-    };
-  }
-
-  const form = composer({ key: "new", placeholder: "Message", sent }, to, names);
-  return { node: el("div.page.narrow", {}, heading, el("div.panel", {}, form)), load };
+  return html`<div class="page narrow">
+    <h2>New message from ${status.name}</h2>
+    <div class="panel">
+      <${Composer} storedAt=${storedAt} address=${{ to: to.trim() }} pinned=${{ to }} sent=${sent} placeholder="Message">
+        <input name="to" list="names" required placeholder="To" aria-label="To" autocomplete="off" autocapitalize="off"
+          value=${to} onInput=${(event) => update({ to: event.target.value, at: location.hash })} />
+        <datalist id="names">${peers.map(({ name }) => html`<option value=${name} />`)}</datalist>
+      <//>
+    </div>
+    ${others.length > 0 &&
+    html`<section class="panel">
+      <div class="line head"><h2>Unsent drafts</h2></div>
+      ${others.map(({ key, at, to, body, attempt }) => html`<a key=${key} class="thread line" href=${at}>
+        <b>${to || attempt?.message.to}</b><span class="clip">${short(body || attempt.message.body, 200)}</span>
+      </a>`)}
+    </section>`}
+  </div>`;
 }

@@ -1,88 +1,160 @@
-// The list of threads, and one of them as a conversation.
+// The list of threads, and one of them as a conversation. A phone shows one or the other.
 
-import { get } from "../api.js";
-import { composer } from "../compose.js";
-import { el, sync } from "../dom.js";
-import { card } from "../message.js";
-import { badge, counted, empty, isOpen, link, pagedList, time } from "../parts.js";
+import { link } from "../address.js";
+import { useGet } from "../api.js";
+import { Composer, draftKey, useDraft } from "../compose.js";
+import { Card } from "../message.js";
+import { Badge, counted, Empty, isOpen, Pager, short, Time, Waiting } from "../parts.js";
+import { html, useLayoutEffect, useRef, useState } from "../ui.js";
 
-function row(thread) {
-  const statuses = Object.entries(thread.statuses);
-  return el(
-    "a.thread",
-    { href: thread.href, "aria-current": thread.chosen && "true" },
-    el(
-      "div.line",
-      {},
-      el("b.clip", {}, thread.peer),
-      el("span.faint", {}, counted(statuses.reduce((total, [, count]) => total + count, 0), "message")),
-      statuses.filter(([status]) => isOpen(status)).map(([status]) => badge(status)),
-      time(thread.at),
-    ),
-    el("div.clip.subject", {}, thread.subject),
-  );
+const isWide = () => matchMedia("(min-width: 761px)").matches;
+const canBeAnswered = (message) => message.kind === "message" && !message.is_void;
+const isQuestion = (message) => message.direction === "in" && message.reply === "yes";
+/** What a draft keeps of the message that it answers. */
+const asTarget = ({ id, seq, direction, reply, body }) => ({ id, seq, direction, reply, body: short(body, 200) });
+
+/** The newest question that is still open, or else the newest message. */
+function suggestion(messages) {
+  const candidates = messages.filter(canBeAnswered);
+  const found = candidates.findLast((message) => isQuestion(message) && !message.answered && message.status !== "cancelled") ?? candidates.at(-1);
+  return found && asTarget(found);
 }
 
-export function open() {
-  let params = {};
-  let shown = null;
-  let target = null;
-  const here = (changes) => link("threads", { ...params, ...changes });
-  const threads = pagedList(
-    row,
-    empty("No threads yet", el("a", { href: link("send") }, "Send a message"), " to start one."),
-    (before) => here({ before }),
-  );
-  const talk = pagedList(card, empty("Nothing to show", "Choose a thread, and it appears here."), (upto) => here({ upto }));
-  const [heading, reply] = [el("div"), el("div.reply")];
-  const scroller = el("div.scroll", {}, talk.pager, talk.rows);
+/** What the box answers. It follows the conversation only while the person is not in the box and has chosen nothing. */
+function useTarget(chosen, messages, isFocused) {
+  const suggested = useRef();
+  if (!isFocused || !suggested.current) suggested.current = suggestion(messages);
+  let target = chosen ?? suggested.current;
+  // If it has since been cancelled, the draft answers what that one answered.
+  for (const message of messages.toReversed()) {
+    if (message.seq !== target?.seq || !message.is_void) continue;
+    const parent = parentOf(message, messages);
+    target = parent && asTarget(parent);
+  }
+  return target;
+}
 
-  function showReply(root, messages) {
-    const last = messages.findLast((message) => message.kind === "message");
-    target = last && { to: last.peer, ref: last.id };
-    const ended = messages.some((message) => message.reply === "end" && message.kind === "message");
-    sync(reply, last ? [[root, last.peer, ended]] : [], () =>
-      ended
-        ? el("p.faint", {}, "This thread has ended. ", el("a", { href: link("send", { to: last.peer }) }, "Start a new one"))
-        : composer({ key: root, placeholder: `Write to ${last.peer} in this thread`, address: () => target }),
-    );
+function parentOf(message, messages) {
+  return messages.findLast((other) => other.id === message.ref && other.seq < message.seq);
+}
+
+function ReplyBox({ storedAt, peer, messages, isClosed }) {
+  const [draft] = useDraft(storedAt);
+  const [isFocused, setFocused] = useState(false);
+  const target = useTarget(draft.target, messages, isFocused);
+  const isNew = isClosed || !target;
+  const isAnswer = !isNew && isQuestion(target);
+  return html`<div class="reply">
+    <${Composer} storedAt=${storedAt} address=${{ to: peer, ref: isNew ? null : target.id }} pinned=${{ to: peer, target }}
+      isAnswer=${isAnswer} label=${isNew ? "Send as a new thread" : "Send"} placeholder="Write to ${peer}"
+      onFocus=${() => setFocused(true)} onBlur=${() => setFocused(false)}
+      sent=${({ root }) => isNew && location.hash === draft.at && (location.hash = link("threads", { root }))}>
+      <div class="answering line">
+        ${isNew
+          ? html`<span class="faint">${isClosed && "This thread has ended. "}What you send starts a new thread.</span>`
+          : html`<span class="way">${isAnswer ? "Answers" : "Follows"}</span><span class="clip">${target.body}</span>`}
+      </div>
+    <//>
+  </div>`;
+}
+
+/** Opens at the marked message or at the end, and stays at the end unless the person is reading or aiming. */
+function useScrolling(scroller, data) {
+  const wasAtEnd = useRef(null);
+  useLayoutEffect(() => {
+    const node = scroller.current;
+    if (!data) return;
+    const marked = wasAtEnd.current === null && (node.querySelector(".marked mark") ?? node.querySelector(".marked"));
+    if (marked) {
+      marked.scrollIntoView({ block: "center" });
+      wasAtEnd.current = false;
+    } else if (wasAtEnd.current !== false && !node.querySelector("button:hover")) {
+      node.scrollTop = node.scrollHeight;
+      wasAtEnd.current = true;
+    }
+  }, [data]);
+  return ({ target }) => (wasAtEnd.current = target.scrollHeight - target.scrollTop - target.clientHeight < 40);
+}
+
+function Talk({ params, identity }) {
+  const { root, upto, mark, hit } = params;
+  const { data, error } = useGet(`threads/${root}`, { before: upto, around: mark });
+  const messages = data?.items.toReversed() ?? [];
+  const peer = messages[0]?.peer;
+  const storedAt = draftKey(identity, "thread", peer, root);
+  const [, update] = useDraft(storedAt);
+  const [section, scroller] = [useRef(), useRef()];
+  const onScroll = useScrolling(scroller, data);
+  const at = (changes) => link("threads", { ...params, mark: null, hit: null, upto: null, ...changes });
+
+  function choose(message) {
+    update({ to: peer, target: asTarget(message), action: null, reply: null });
+    section.current.querySelector("textarea").focus();
   }
 
-  async function load(wanted) {
-    const page = await get("threads", { peer: wanted.peer, before: wanted.before });
-    const root = Number(wanted.root ?? page.items[0]?.root ?? 0);
-    const messages = await get(`threads/${root}`, { before: wanted.upto });
-    return () => {
-      params = { ...wanted, root: root || null };
-      // Or the next new thread would take the place of the one being read.
-      if (root && !wanted.root) history.replaceState(null, "", here({}));
-      sync(heading, [params.peer ?? null], (peer) =>
-        el(
-          "div.line.head",
-          {},
-          el("h2.clip", {}, peer ? `Threads with ${peer}` : "All threads"),
-          peer && el("a", { href: link("threads") }, "Show all"),
-        ),
-      );
-      const items = page.items.map((thread) => ({
-        ...thread,
-        chosen: thread.root === root,
-        href: here({ root: thread.root, upto: null }),
-      }));
-      threads.show({ ...page, items }, params.before);
-      const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40;
-      talk.show({ ...messages, items: messages.items.reverse() }, params.upto);
-      showReply(root, params.upto ? [] : messages.items);
-      if (atEnd || shown !== `${root} ${params.upto}`) scroller.scrollTop = scroller.scrollHeight;
-      shown = `${root} ${params.upto}`;
-    };
+  function card(message, index) {
+    const isMarked = message.seq === Number(mark);
+    const parent = parentOf(message, messages);
+    return html`<${Card} key=${message.seq} message=${message} isMarked=${isMarked} hit=${isMarked && hit}
+      answers=${parent !== messages[index - 1] && parent}>
+      ${canBeAnswered(message) && !data.closed && html`<button class="quiet" onClick=${() => choose(message)}>Reply</button>`}
+    <//>`;
   }
 
-  const node = el(
-    "div.split",
-    {},
-    el("aside", {}, heading, el("div.scroll", {}, threads.rows, threads.pager)),
-    el("section.talk", {}, scroller, reply),
-  );
-  return { node, load };
+  return html`<section class="talk" ref=${section}>
+    <div class="line head">
+      <a class="back" href=${at({ root: null })}>← Threads</a>
+      <h2 class="clip">${peer}</h2>
+      ${peer && html`<a class="end" href=${link("timeline", { seq: messages[0].seq })}>Timeline</a>`}
+    </div>
+    <div class="scroll" ref=${scroller} onScroll=${onScroll}>
+      ${!data && html`<${Waiting} error=${error} />`}
+      ${data && !peer && html`<${Empty} title="Nothing to show">This thread is not in the store.<//>`}
+      <${Pager} next=${data?.older} at=${(upto) => at({ upto })} labels=${[null, "Earlier messages"]} />
+      <div class="rows">${messages.map(card)}</div>
+      <${Pager} position=${data?.has_newer} at=${() => at({})} labels=${["Latest messages"]} />
+    </div>
+    ${peer && html`<${ReplyBox} storedAt=${storedAt} peer=${peer} messages=${messages} isClosed=${data.closed} />`}
+  </section>`;
+}
+
+function Thread({ thread, href, isChosen }) {
+  const statuses = Object.entries(thread.statuses);
+  return html`<a class="thread" href=${href} aria-current=${isChosen}>
+    <div class="line">
+      <b class="clip">${thread.peer}</b>
+      <span class="small">${counted(statuses.reduce((total, [, count]) => total + count, 0), "message")}</span>
+      ${statuses.filter(([status]) => isOpen(status)).map(([status]) => html`<${Badge} status=${status} />`)}
+      <${Time} at=${thread.at} />
+    </div>
+    <div class="clip subject">${thread.subject}</div>
+  </a>`;
+}
+
+export function Threads({ params, status }) {
+  const { peer, before, root } = params;
+  const { data, error } = useGet("threads", { peer, before });
+  const at = (changes) => link("threads", { peer, before, root, ...changes });
+  const newest = data?.items[0]?.root;
+  useLayoutEffect(() => {
+    // In the address, or the next new thread would take the place of the one being read.
+    if (!root && newest && isWide()) location.replace(at({ root: newest }));
+  }, [root, newest]);
+
+  return html`<div class=${root ? "split reading" : "split"}>
+    <aside>
+      <div class="line head">
+        <h2 class="clip">${peer ? `Threads with ${peer}` : "All threads"}</h2>
+        ${peer && html`<span class="buttons"><a href=${link("send", { to: peer })}>New</a><a href=${link("threads")}>Show all</a></span>`}
+      </div>
+      <div class="scroll" key="${peer} ${before}">
+        ${!data && html`<${Waiting} error=${error} />`}
+        ${data?.items.map((thread) => html`<${Thread} key=${thread.root} thread=${thread} href=${at({ root: thread.root })}
+          isChosen=${thread.root === Number(root)} />`)}
+        ${data && !newest && html`<${Empty} title="No threads yet"><a href=${link("send", { to: peer })}>Send a message</a> to start one.<//>`}
+        <${Pager} position=${before} next=${data?.older} at=${(before) => at({ before })} />
+      </div>
+    </aside>
+    ${root && html`<${Talk} key="${root} ${params.upto} ${params.mark}" params=${params} identity=${status.name} />`}
+  </div>`;
 }
