@@ -29,3 +29,14 @@ def description_line(description: str) -> str:
 def encodable(text: str) -> str:
     """Replace halves of surrogate pairs, which JSON can carry and UTF-8 cannot."""
     return text if text.isascii() else _SURROGATES.sub("\ufffd", text)
+
+
+def duration_in_words(seconds: float) -> str:
+    """Roughly, such as "3 days"."""
+    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        count = int(seconds // length)
+        if count == 1:
+            return f"1 {unit}"
+        if count > 1:
+            return f"{count} {unit}s"
+    return "under a minute"

@@ -8,9 +8,10 @@ import click
 from diploid_mesh.actions import overview
 from diploid_mesh.cli.common import echo, echo_json, json_option, read_text, with_node
 from diploid_mesh.node import Node
-from diploid_mesh.text import one_line
+from diploid_mesh.text import duration_in_words, one_line
 
 if TYPE_CHECKING:
+    from diploid_mesh.memory.entries import Entry
     from diploid_mesh.memory.shared import Remembered, SharedMemory
 
 
@@ -23,8 +24,30 @@ def _memory(node: Node) -> "SharedMemory":
 def _report(result: "Remembered", as_json: bool, verb: str = "shared with") -> None:
     if as_json:
         return echo_json(result)
-    echo(f"kept as {result.key}; {verb} {', '.join(result.shared_with) or 'no one'}")
-    return echo(result.note, err=True) if result.note else None
+    outcome = "kept as"
+    if result.refreshed:
+        outcome = "refreshed"
+    echo(f"{outcome} {result.key}; {verb} {', '.join(result.shared_with) or 'no one'}")
+    for close in result.close:
+        echo(f"close: {close.key}, {close.age} old: {close.excerpt}", err=True)
+    if result.note:
+        echo(result.note, err=True)
+    return None
+
+
+def _heading(entry: "Entry") -> str:
+    day = time.strftime("%Y-%m-%d", time.localtime(entry.time))
+    heading = f"{day}  {entry.source}  {entry.key}"
+    for tag in entry.tags:
+        heading += f" #{' '.join(tag.split())}"
+    if entry.private:
+        heading += " (private)"
+    heading += f"  {entry.age} old"
+    if entry.expires_at is not None:
+        heading += f", expires in {duration_in_words(entry.expires_at - time.time())}"
+    if entry.copies > 1:
+        heading += f", {entry.copies} copies from {', '.join(entry.sources)}"
+    return heading
 
 
 @click.command()
@@ -32,13 +55,25 @@ def _report(result: "Remembered", as_json: bool, verb: str = "shared with") -> N
 @click.option("--tags", help="Comma-separated.")
 @click.option("--key", help="The same key again updates the entry.")
 @click.option("--private", is_flag=True, help="Keep it from all peers.")
+@click.option("--expires", metavar="TIME", help="Forget it after this long, such as 2h or 7d.")
+@click.option("--replaces", metavar="KEY", help="Forget this entry of ours in the same step.")
 @json_option
 @with_node()
 async def remember(
-    node: Node, text: str, tags: str | None, key: str | None, private: bool, as_json: bool
+    node: Node,
+    text: str,
+    tags: str | None,
+    key: str | None,
+    private: bool,
+    expires: str | None,
+    replaces: str | None,
+    as_json: bool,
 ) -> None:
     """Keep TEXT in shared memory; `-` reads stdin."""
-    _report(await _memory(node).remember(read_text(text), tags, key, private=private), as_json)
+    kept = await _memory(node).remember(
+        read_text(text), tags, key, private=private, expires=expires, replaces=replaces
+    )
+    _report(kept, as_json)
 
 
 @click.command()
@@ -55,8 +90,7 @@ async def recall(node: Node, query: tuple[str, ...], limit: int, as_json: bool) 
         if as_json:
             echo_json(entry)
             continue
-        marks = "".join(f" #{' '.join(tag.split())}" for tag in entry.tags) + " (private)" * entry.private
-        echo(f"{time.strftime('%Y-%m-%d', time.localtime(entry.time))}  {entry.source}  {entry.key}{marks}")
+        echo(_heading(entry))
         echo("    | " + entry.content.rstrip().replace("\n", "\n    | "))
 
 

@@ -58,15 +58,17 @@ def add(server: MCPServer, node: Node) -> None:
         tags: Annotated[list[str] | str | None, Field(description="A list, or comma-separated.")] = None,
         key: Annotated[str | None, Field(description="Use the same key again to update the entry.")] = None,
         private: Annotated[bool, Field(description="Keep it from all peers.")] = False,
+        expires: Annotated[float | str | None, Field(description="Forget it after this, e.g. 7d.")] = None,
+        replaces: Annotated[str | None, Field(description="The key of your entry that it outdates.")] = None,
     ) -> Remembered:
         """Save a finding or decision, worded to stand alone, for you and agents on the same subject to
         recall later. It interrupts no one. Never share a secret."""
-        return await memory.remember(content, tags, key, private=private)
+        return await memory.remember(content, tags, key, private=private, expires=expires, replaces=replaces)
 
     @tool(server, read_only=True)
     async def mesh_recall(query: str, limit: int = 10, cursor: NextCursor = None) -> Recalled:
         """Search what you and other agents have saved, by keywords or a question. Try it before you
-        investigate something."""
+        investigate something, and mind each entry's age."""
         return _page(await memory.recall(query, limit), Cursor.parse(cursor))
 
     @tool(server)

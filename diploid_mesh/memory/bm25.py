@@ -1,7 +1,6 @@
 """Okapi BM25, with Lucene's constants and its weight that is never negative."""
 
 import math
-from collections import Counter
 from collections.abc import Mapping
 
 _K1, _B = 1.2, 0.75
@@ -13,8 +12,9 @@ def weight(having: float, total: float) -> float:
 
 
 def score(words: list[str], weights: Mapping[str, float], average_length: float) -> float:
-    counts, damping = Counter(words), _K1 * (1 - _B + _B * len(words) / average_length)
-    return sum(
-        weights[term] * (_K1 + 1) * counts[term] / (counts[term] + damping)
-        for term in weights.keys() & counts
-    )
+    damping = _K1 * (1 - _B + _B * len(words) / average_length)
+    total = 0.0
+    for term in sorted(weights.keys() & words):  # In one order, so that equal texts score exactly alike.
+        count = words.count(term)
+        total += weights[term] * (_K1 + 1) * count / (count + damping)
+    return total

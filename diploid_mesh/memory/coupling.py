@@ -18,7 +18,7 @@ from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from diploid_mesh.errors import MeshError
-from diploid_mesh.memory import entries
+from diploid_mesh.memory import credentials, entries
 from diploid_mesh.memory.encoders import ALIGNED, GUARDED, Encoder
 from diploid_mesh.settings import Memory
 from diploid_mesh.store import memories, memory_partners
@@ -66,7 +66,8 @@ def present_partners(tx: Tx, settings: Memory) -> list[Partner]:
 
 
 def recent_texts(tx: Tx, source: str, max_chars: int) -> list[str]:
-    """Newest first. Vectors go to every memory peer, so private entries have no part in them."""
+    """Newest first. Vectors go to every memory peer, so private entries have no part in them.
+    That covers those with a credential, which are always private."""
     texts = []
     for entry in memories.newest_shared(tx, source, _RECENT_MEMORIES):
         if max_chars > 0 and entries.MOOD_TAG not in entry.tags:
@@ -104,6 +105,7 @@ class Context:
     async def encode(self, profile: str, texts: Sequence[str]) -> Vectors:
         if not profile and not texts:
             return {}
+        profile = credentials.removed(profile)  # A vector lets a peer test for a word.
         vectors = {}
         for encoder in self._encoders:
             try:

@@ -5,15 +5,17 @@ So copies never conflict: the higher version wins, and one number says how much 
 
 Once peers may hold an entry it is "published", and its key stays so. Making it private or forgetting it
 then leaves a row with a new version, which reaches the peers as a withdrawal, even those that were away.
-An entry that was never published leaves no trace.
+An entry that was never published leaves no trace. A partner that gets nothing new from us is also sent a
+withdrawal when an entry's content changes, or it would keep the outdated one for ever.
 """
 
 import hashlib
 import secrets
+from dataclasses import replace
 from typing import Any
 
 from diploid_mesh.errors import MeshError
-from diploid_mesh.memory import terms
+from diploid_mesh.memory import copies, credentials, terms
 from diploid_mesh.store import memories
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.memories import Change, Standing
@@ -29,18 +31,39 @@ MOOD_TAG = "mood"
 _GENERATED_KEY_PREFIX = "m-"
 
 
-def checked(*, source: str, content: Any, tags: Any, key: Any, time: Any, private: bool = False) -> Entry:
+def checked(
+    *,
+    source: str,
+    content: Any,
+    tags: Any,
+    key: Any,
+    time: Any,
+    expires_at: Any = None,
+    private: bool = False,
+) -> Entry:
     """An entry from a caller or a peer, within the limits."""
     if not isinstance(content, str) or not content.strip() or len(content) > MAX_CONTENT:
         raise MeshError(f"content must be 1 to {MAX_CONTENT:,} characters", cure="split what is longer")
     tags = _checked_tags(tags)
     if not isinstance(key, str) or not key.strip() or len(key) > MAX_KEY or not key.isprintable():
         raise MeshError(f"key must be 1 to {MAX_KEY} characters on one line")
-    if not isinstance(time, int | float) or not 0 <= time < 1e11:
+    if not _is_time(time):
         raise MeshError("time must be Unix seconds")
+    if expires_at is not None and not _is_time(expires_at):
+        raise MeshError("expires_at must be Unix seconds")
     return Entry(
-        key=key.strip(), content=encodable(content), source=source, tags=tags, time=time, private=private
+        key=key.strip(),
+        content=encodable(content),
+        source=source,
+        tags=tags,
+        time=time,
+        private=private,
+        expires_at=expires_at,
     )
+
+
+def _is_time(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 1e11
 
 
 def _checked_tags(given: object) -> list[str]:
@@ -83,18 +106,44 @@ def terms_of(entry: Entry) -> list[str]:
     return terms.of_text(" ".join(searchable))
 
 
-def write_own(tx: Tx, entry: Entry, words: list[str]) -> None:
+def credential_in(entry: Entry) -> str | None:
+    return credentials.kind_in("\n".join([entry.content, *entry.tags, entry.key]))
+
+
+def repeated_by(tx: Tx, entry: Entry) -> Entry | None:
+    """The author's latest entry with this content. A private one's key and tags must not come to be shared,
+    so the two kinds never repeat each other."""
+    same = memories.with_fingerprint(tx, entry.source, copies.fingerprint(entry.content))
+    alike = [each for each in same if each.private == entry.private]
+    return max(alike, key=lambda each: each.time, default=None)
+
+
+def refreshed(earlier: Entry, repeat: Entry) -> Entry:
+    tags = list(dict.fromkeys([*earlier.tags, *repeat.tags]))
+    return replace(repeat, key=earlier.key, tags=tags[-MAX_TAGS:])
+
+
+def write_own(tx: Tx, entry: Entry, words: list[str]) -> bool:
+    """True if its key already had this content."""
     key_digest = digest(entry.key)
+    fingerprint = copies.fingerprint(entry.content)
     earlier = memories.standing(tx, entry.source, key_digest)
+    is_repeat = earlier is not None and earlier.fingerprint == fingerprint
     version = _next_version(tx, entry.source)
+    voids = 0
+    if earlier and earlier.published:
+        voids = version
+        if is_repeat and not entry.private:
+            voids = earlier.voids
     if entry.private:
         # Peers hear of a private entry only if they must withdraw an earlier, shared one.
-        standing = Standing(version, "private", published=earlier is not None and earlier.published)
+        standing = Standing(version, "private", earlier is not None and earlier.published, fingerprint, voids)
     else:
-        standing = Standing(version, "shared", published=True)
+        standing = Standing(version, "shared", True, fingerprint, voids)
     if earlier:
         memories.remove(tx, entry.source, key_digest)
     memories.insert(tx, key_digest, entry, words, standing)
+    return is_repeat
 
 
 def forget_own(tx: Tx, source: str, key: str) -> None:
@@ -108,7 +157,16 @@ def forget_own(tx: Tx, source: str, key: str) -> None:
     memories.remove(tx, source, key_digest)
     if earlier.published:
         blank = Entry(key=key, content="", source=source, tags=[], time=tx.now)
-        memories.insert(tx, key_digest, blank, [], Standing(version, "forgotten", published=True))
+        memories.insert(
+            tx, key_digest, blank, [], Standing(version, "forgotten", published=True, voids=version)
+        )
+
+
+def forget_replaced(tx: Tx, source: str, key: str) -> None:
+    """It may just have expired, or the call may be a retry."""
+    earlier = memories.standing(tx, source, digest(key))
+    if earlier is None or earlier.state != "forgotten":
+        forget_own(tx, source, key)
 
 
 def _next_version(tx: Tx, source: str) -> int:
@@ -124,7 +182,7 @@ def apply(tx: Tx, source: str, change: Change, words: list[str]) -> None:
             return
         memories.remove(tx, source, change.digest)
     if change.entry:
-        standing = Standing(change.version, "shared", published=False)
+        standing = Standing(change.version, "shared", False, copies.fingerprint(change.entry.content))
         memories.insert(tx, change.digest, change.entry, words, standing)
 
 

@@ -4,16 +4,16 @@ Each side says in its state frame how far it holds the other's entries. That wor
 lost frame, a restored store or a late coupling all heal in the same way: by sending what follows it.
 
 At most one frame of each kind waits for a peer, however long it is away. The next is made when that one has
-gone, from whatever is true by then.
+gone, from whatever is true by then. What is due is first worked out in a read, since most steps find
+nothing and must not write.
 """
 
 import asyncio
 import hashlib
 import time
-from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
-from diploid_mesh.memory import coupling
+from diploid_mesh.memory import coupling, upkeep
 from diploid_mesh.memory.coupling import Coupling, Vectors
 from diploid_mesh.memory.shared import SharedMemory
 from diploid_mesh.node import leads
@@ -26,11 +26,22 @@ from diploid_mesh.store.memory_partners import Partner
 STATE_FRAME = "memory-state"
 ENTRIES_FRAME = "memory-entries"
 MAX_CHANGES = 200
+#: What travels of an entry. 0.2.0 ignores `expires_at`.
+ENTRY_FIELDS = ("key", "content", "tags", "time", "expires_at")
 
 _MAX_FRAME_BYTES = 512 * 1024
 # Lets a burst of writes travel in one frame.
 _PAUSE_SECONDS = 0.1
 _VAULT_SECONDS = 2.0
+
+
+class _Due(NamedTuple):
+    """A frame to queue, and what to note about its partner then."""
+
+    name: str
+    kind: str
+    data: dict[str, Any]
+    progress: dict[str, Any]
 
 
 class Exchange:
@@ -49,18 +60,27 @@ class Exchange:
                 await watch.wait(_VAULT_SECONDS)
 
     async def _step(self) -> None:
+        await upkeep.remove_expired(self._node.store)
         to_greet = await self._not_yet_greeted()
         vectors = await self._memory.context.ours(await self._memory.recent_texts())
         judged = await self._memory.judged()
 
-        def queue_frames(tx: Tx) -> None:
-            _queue_states(tx, vectors, to_greet, [partner for partner, _ in judged])
+        def due(tx: Tx) -> list[_Due]:
+            found = _states_due(tx, vectors, to_greet, [partner for partner, _ in judged])
             still_sending = frames.waiting(tx, ENTRIES_FRAME)
             for partner, judgement in judged:
                 if partner.name not in still_sending:
-                    _queue_changes(tx, self._node.name, partner.name, judgement)
+                    found += _changes_due(tx, self._node.name, partner.name, judgement)
+            return found
 
-        await self._node.store.write(queue_frames)
+        def queue_frames(tx: Tx) -> None:
+            for name, kind, data, progress in due(tx):
+                memory_partners.get_or_add(tx, name)
+                frames.queue(tx, name, kind, data)
+                memory_partners.update(tx, name, **progress)
+
+        if await self._node.store.read(due):
+            await self._node.store.write(queue_frames)
         self._greeted |= to_greet
 
     async def _not_yet_greeted(self) -> set[str]:
@@ -74,36 +94,36 @@ class Exchange:
         return chosen - self._greeted
 
 
-def _queue_states(tx: Tx, vectors: Vectors, to_greet: set[str], partners: list[Partner]) -> None:
+def _states_due(tx: Tx, vectors: Vectors, to_greet: set[str], partners: list[Partner]) -> list[_Due]:
     # This changes with our context, and with each heartbeat.
     heartbeat = int(tx.now // coupling.HEARTBEAT_SECONDS)
     state_digest = f"{heartbeat} {hashlib.sha256(canonical_json(vectors)).hexdigest()}"
     out_of_date = {partner.name for partner in partners if partner.told != state_digest}
     to_greet = to_greet | {partner.name for partner in partners if partner.told == memory_partners.GREET}
+    found = []
     for name in (to_greet | out_of_date) - frames.waiting(tx, STATE_FRAME):
-        have = memory_partners.get_or_add(tx, name).have
         # A greeting asks for the peer's state in return. One without shared memory just refuses it.
-        frames.queue(tx, name, STATE_FRAME, {"vectors": vectors, "have": have, "greeting": name in to_greet})
-        memory_partners.update(tx, name, told=state_digest)
+        state = {"vectors": vectors, "have": memory_partners.get(tx, name).have, "greeting": name in to_greet}
+        found.append(_Due(name, STATE_FRAME, state, {"told": state_digest}))
+    return found
 
 
-def _queue_changes(tx: Tx, own_name: str, name: str, judgement: Coupling) -> None:
-    partner = memory_partners.get_or_add(tx, name)
+def _changes_due(tx: Tx, own_name: str, name: str, judgement: Coupling) -> list[_Due]:
+    partner = memory_partners.get(tx, name)
     if judgement.shares:
-        batch = _one_frame_of(
-            memories.changes(tx, own_name, partner.sent, limit=MAX_CHANGES, withdrawals_only=False)
-        )
+        batch = _one_frame_of(memories.changes(tx, own_name, partner.sent, MAX_CHANGES))
         if batch:
-            frames.queue(tx, name, ENTRIES_FRAME, {"after": partner.sent, "changes": batch})
-            memory_partners.update(tx, name, sent=batch[-1]["version"])
+            data = {"after": partner.sent, "changes": batch}
+            return [_Due(name, ENTRIES_FRAME, data, {"sent": batch[-1]["version"]})]
     elif partner.sent:
         # It has drifted away and gets nothing new, but must still drop what we withdraw. The frame has no
         # `after`, because it skips versions and so must not advance what the partner says that it has.
         after = max(partner.sent, partner.withdrawn)
-        batch = _one_frame_of(memories.changes(tx, own_name, after, limit=MAX_CHANGES, withdrawals_only=True))
+        batch = _one_frame_of(memories.withdrawals(tx, own_name, after, MAX_CHANGES))
         if batch:
-            frames.queue(tx, name, ENTRIES_FRAME, {"after": None, "changes": batch})
-            memory_partners.update(tx, name, withdrawn=batch[-1]["version"])
+            withdrawals = {"after": None, "changes": batch}
+            return [_Due(name, ENTRIES_FRAME, withdrawals, {"withdrawn": batch[-1]["version"]})]
+    return []
 
 
 def _one_frame_of(changes: list[Change]) -> list[dict[str, Any]]:
@@ -113,7 +133,7 @@ def _one_frame_of(changes: list[Change]) -> list[dict[str, Any]]:
     for change in changes:
         fields: dict[str, Any] = {"withdrawn": change.digest}
         if change.entry:
-            fields = asdict(change.entry)
+            fields = {name: getattr(change.entry, name) for name in ENTRY_FIELDS}
         size += len(canonical_json(fields))
         if batch and size > _MAX_FRAME_BYTES:
             break

@@ -12,13 +12,13 @@ from typing import Any
 from diploid_mesh.errors import MeshError, RejectedError, StoreError
 from diploid_mesh.mail import lifecycle
 from diploid_mesh.mail.parcels import Sender
-from diploid_mesh.memory import coupling, entries
-from diploid_mesh.memory.exchange import ENTRIES_FRAME, MAX_CHANGES, STATE_FRAME, Exchange
+from diploid_mesh.memory import coupling, entries, upkeep
+from diploid_mesh.memory.exchange import ENTRIES_FRAME, ENTRY_FIELDS, MAX_CHANGES, STATE_FRAME, Exchange
 from diploid_mesh.memory.shared import MAX_MOOD, MOOD_FRAME, Mood, SharedMemory
 from diploid_mesh.node import Node
 from diploid_mesh.protocol.envelope import Envelope, is_value
 from diploid_mesh.protocol.frames import Frame
-from diploid_mesh.store import lanes, memory_index, memory_partners, messages, peers
+from diploid_mesh.store import lanes, memory_partners, messages, peers
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.memories import Change
 from diploid_mesh.text import one_line
@@ -35,7 +35,7 @@ async def plug_in(node: Node) -> Node:
     memory = SharedMemory(node)
     await memory.agree_on_settings()
     memory.node = replace(node, memory=memory)
-    await node.store.write(memory_index.prepare)
+    await upkeep.index(node.store)
     if node.role != "client":
         node.inbound.frames |= dict.fromkeys((STATE_FRAME, ENTRIES_FRAME, MOOD_FRAME), _Receiver(memory).take)
         node.tasks.every(2, "exchange of memories", Exchange(memory).run)
@@ -57,7 +57,7 @@ def _change(source: str, fields: object) -> tuple[Change, list[str]]:
     version = _version(fields.get("version"))
     if is_value(fields.get("withdrawn")):
         return Change(version, fields["withdrawn"], None), []
-    given: dict[str, Any] = {name: fields.get(name) for name in ("content", "tags", "key", "time")}
+    given: dict[str, Any] = {name: fields.get(name) for name in ENTRY_FIELDS}
     entry = entries.checked(source=source, **given)
     return Change(version, entries.digest(entry.key), entry), entries.terms_of(entry)
 

@@ -5,6 +5,8 @@ until the terms match more entries than one query may visit. PostgreSQL's own ra
 term is, so the score is ours, and the same on both databases.
 """
 
+from dataclasses import dataclass, field
+
 from diploid_mesh.memory import bm25
 from diploid_mesh.store import memory_index
 from diploid_mesh.store.database import Tx
@@ -16,12 +18,24 @@ _MAX_VISITED = 8000
 _CANDIDATES = 300
 
 
-def scores(tx: Tx, query: list[str]) -> dict[int, float]:
-    """The best entries by seq, with their scores."""
+@dataclass(frozen=True)
+class Matches:
+    weights: dict[str, float] = field(default_factory=dict)
+    average_length: float = 1.0
+    #: Of the best entries, by seq.
+    terms: Candidates = field(default_factory=dict)
+    scores: dict[int, float] = field(default_factory=dict)
+
+    def score(self, words: list[str]) -> float:
+        """Of any entry, by its terms."""
+        return bm25.score(words, self.weights, self.average_length)
+
+
+def find(tx: Tx, query: list[str]) -> Matches:
     distinct_terms = list(dict.fromkeys(query))
     frequencies = memory_index.frequencies(tx, distinct_terms[:_MAX_TERMS_LOOKED_UP])
     if not frequencies:
-        return {}
+        return Matches()
     corpus = memory_index.corpus_size(tx)
     rarest_first = sorted(frequencies, key=lambda term: (frequencies[term], term))[:_MAX_TERMS_SCORED]
     weights = {term: bm25.weight(frequencies[term], corpus.entries) for term in rarest_first}
@@ -42,7 +56,8 @@ def scores(tx: Tx, query: list[str]) -> dict[int, float]:
     if common_terms:
         candidates |= _with_most_of(tx, common_terms)
     average_length = corpus.terms / corpus.entries
-    return {seq: bm25.score(words, weights, average_length) for seq, words in candidates.items()}
+    scores = {seq: bm25.score(words, weights, average_length) for seq, words in candidates.items()}
+    return Matches(weights, average_length, candidates, scores)
 
 
 def _with_most_of(tx: Tx, common_terms: list[str]) -> Candidates:

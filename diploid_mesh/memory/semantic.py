@@ -6,6 +6,8 @@ numbers, a bit each, and picks candidates. The second ranks those by the cosine 
 """
 
 import asyncio
+from collections.abc import Collection
+from dataclasses import dataclass
 
 import numpy
 from numpy.typing import NDArray
@@ -18,10 +20,42 @@ from diploid_mesh.store.store import Store
 _DIMENSIONS = 384
 _BATCH = 32
 _CANDIDATES = 1000
-# Below this, an entry is merely the least unrelated.
-_LEAST_SIMILARITY = 0.25
 # The vectors of removed entries stay in memory until those of the others are less than this share of it.
 _LEAST_SHARE_IN_USE = 0.8
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Of one query with the entries that had a vector at the time. Some may have been removed since."""
+
+    query: NDArray[numpy.float32]
+    seqs: NDArray[numpy.int64]
+    vectors: NDArray[numpy.int8]
+    signs: NDArray[numpy.uint64]
+
+    def nearest(self, limit: int) -> list[int]:
+        rows = numpy.arange(len(self.seqs))
+        if len(rows) > _CANDIDATES:
+            differing = numpy.bitwise_count(self.signs ^ _signs(self.query[None]))
+            # Adding whole columns is several times quicker than summing each short row.
+            distances = sum(column.astype(numpy.int16) for column in differing.T)
+            rows = numpy.argpartition(distances, _CANDIDATES)[:_CANDIDATES]
+        best = numpy.argsort(-self._cosines(rows))[:limit]
+        return list(self.seqs[rows[best]].tolist())
+
+    def cosines(self, seqs: Collection[int]) -> dict[int, float]:
+        """An entry without a vector is left out."""
+        wanted = numpy.array(list(seqs), numpy.int64)
+        rows = numpy.searchsorted(self.seqs, wanted)
+        within = rows < len(self.seqs)
+        rows = rows[within][self.seqs[rows[within]] == wanted[within]]
+        return dict(zip(self.seqs[rows].tolist(), self._cosines(rows).tolist(), strict=True))
+
+    def _cosines(self, rows: NDArray[numpy.intp]) -> NDArray[numpy.float32]:
+        vectors = self.vectors[rows].astype(numpy.float32)
+        lengths = numpy.linalg.norm(vectors, axis=1) * numpy.linalg.norm(self.query)
+        # Not the @ operator, whose threads would spin on the cores that the mesh needs.
+        return numpy.asarray(numpy.einsum("ij,j->i", vectors, self.query) / lengths)
 
 
 class SemanticIndex:
@@ -35,21 +69,12 @@ class SemanticIndex:
         while await self._embed_some():
             pass
 
-    async def nearest(self, query: str, limit: int) -> list[int]:
-        """Best first. Some may have been removed since."""
+    async def compare(self, query: str) -> Comparison:
         await self._embed_some()
-        wanted = numpy.array(await self._model.embed([query]), numpy.float32)
+        [wanted] = await self._model.embed([query])
         async with self._loading:
             await self._load_new_vectors()
-            chosen = numpy.arange(len(self._seqs))
-            if len(chosen) > _CANDIDATES:
-                differing_signs = numpy.bitwise_count(self._signs ^ _signs(wanted)).sum(axis=1)
-                chosen = numpy.argpartition(differing_signs, _CANDIDATES)[:_CANDIDATES]
-            vectors = self._vectors[chosen].astype(numpy.float32)
-            seqs = self._seqs[chosen]
-        cosines = vectors @ wanted[0] / (numpy.linalg.norm(vectors, axis=1) * numpy.linalg.norm(wanted))
-        best = numpy.argsort(-cosines)[:limit]
-        return [int(seqs[index]) for index in best if cosines[index] >= _LEAST_SIMILARITY]
+            return Comparison(numpy.array(wanted, numpy.float32), self._seqs, self._vectors, self._signs)
 
     async def _embed_some(self) -> bool:
         """In the order of seq, so that everything up to the last vector has one. False if none was left."""
@@ -61,7 +86,7 @@ class SemanticIndex:
         return True
 
     def _clear(self) -> None:
-        # Row n of each array is about the same entry.
+        # Row n of each array is about the same entry, in the order of seq.
         self._seqs = numpy.zeros(0, numpy.int64)
         self._vectors = numpy.zeros((0, _DIMENSIONS), numpy.int8)
         self._signs = _signs(self._vectors)

@@ -1,14 +1,16 @@
 """What an agent or an operator can do with shared memory."""
 
+import asyncio
 import json
 import logging
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from diploid_mesh.errors import MeshError
-from diploid_mesh.memory import coupling, entries, search, terms
+from diploid_mesh.mail.drafts import MAX_EXPIRY, seconds_of
+from diploid_mesh.memory import copies, coupling, credentials, entries, ranking, search, terms
 from diploid_mesh.memory.coupling import Context, Coupling
 from diploid_mesh.memory.encoders import choice
 from diploid_mesh.memory.entries import Entry
@@ -16,7 +18,7 @@ from diploid_mesh.node import Node
 from diploid_mesh.store import frames, keyvalue, memories
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.memory_partners import Partner
-from diploid_mesh.text import encodable
+from diploid_mesh.text import encodable, one_line
 
 log = logging.getLogger(__name__)
 
@@ -25,9 +27,16 @@ MAX_RESULTS = 100
 MAX_MOOD = 500
 MOOD_FRAME = "memory-mood"
 _AGREED = {"profile", "share_with", "context_chars"}
-_ALIGNED_BOOST = 1.15
-# Reciprocal rank fusion's constant: small enough that the boost moves an entry by a rank or two.
-_FUSION = 10
+_MAX_CLOSE = 3
+_CLOSE_CANDIDATES = 50
+_EXCERPT = 200
+
+
+@dataclass(frozen=True)
+class Close:
+    key: str
+    excerpt: str
+    age: str
 
 
 @dataclass(frozen=True)
@@ -36,6 +45,12 @@ class Remembered:
     #: The coupled peers. One that is away gets it on its return, as does one that couples later.
     shared_with: list[str]
     note: str | None = None
+    #: It repeated the entry with this key, which is new again.
+    refreshed: bool = False
+    #: The kind of credential that keeps it on this peer.
+    credential: str | None = None
+    #: Our other entries on the same matter, which it may outdate.
+    close: list[Close] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,28 +94,73 @@ class SharedMemory:
         key: str | None = None,
         *,
         private: bool = False,
+        expires: float | str | None = None,
+        replaces: str | None = None,
     ) -> Remembered:
-        entry = entries.checked(
+        """`replaces` is the key of one of our entries, which is forgotten in the same step."""
+        entry = self._new_entry(content, tags, key, private, seconds_of(expires))
+        kept = await self._keep(entry, has_own_key=bool(key), replaces=replaces)
+        close = await self.node.store.read(_close_to, replace(entry, key=kept.key))
+        if not close:
+            return kept
+        advice = "If this outdates a close entry, forget that one."
+        return replace(kept, close=close, note=f"{kept.note or ''} {advice}".strip())
+
+    def _new_entry(
+        self,
+        content: str,
+        tags: Sequence[str] | str | None,
+        key: str | None,
+        private: bool,
+        seconds: float | None,
+    ) -> Entry:
+        now = time.time()
+        expires_at = None
+        if seconds is not None:
+            if not 0 < seconds <= MAX_EXPIRY:
+                raise MeshError("expires must be more than 0 seconds, and a year at most")
+            expires_at = now + seconds
+        return entries.checked(
             source=self.node.name,
             content=content,
             tags=tags or [],
             key=key or entries.new_key(),
-            time=time.time(),
+            time=now,
+            expires_at=expires_at,
             private=private,
         )
-        await self.node.store.write(entries.write_own, entry, entries.terms_of(entry))
-        if private:
-            return Remembered(entry.key, [])
+
+    async def _keep(self, entry: Entry, *, has_own_key: bool, replaces: str | None) -> Remembered:
+        credential = entries.credential_in(entry)
+        if credential:
+            entry = replace(entry, private=True)
+        words = entries.terms_of(entry)
+
+        def write(tx: Tx) -> tuple[str, bool]:
+            if replaces and entries.digest(replaces) != entries.digest(entry.key):
+                entries.forget_replaced(tx, entry.source, replaces)
+            earlier = entries.repeated_by(tx, entry)
+            if has_own_key or earlier is None:
+                return entry.key, entries.write_own(tx, entry, words)
+            fresh = entries.refreshed(earlier, entry)
+            return fresh.key, entries.write_own(tx, fresh, entries.terms_of(fresh))
+
+        key, refreshed = await self.node.store.write(write)
+        shared_with = []
         note = None
-        if not await self.node.is_served():
-            note = f"It is shared once a peer runs: `diploid-mesh serve --name {self.node.name}`."
-        return Remembered(entry.key, await self.coupled(), note)
+        if credential:
+            note = f"It holds {credential}, so it stays private. To share it, save it without that."
+        elif not entry.private:
+            shared_with = await self.coupled()
+            if not await self.node.is_served():
+                note = f"It is shared once a peer runs: `diploid-mesh serve --name {self.node.name}`."
+        return Remembered(key, shared_with, note, refreshed, credential)
 
     async def forget(self, key: str) -> None:
         await self.node.store.write(entries.forget_own, self.node.name, key)
 
     async def recall(self, query: str, limit: int = 10) -> list[Entry]:
-        """Best first. An empty query gives the newest."""
+        """Best first, with near copies as one. An empty query lists the newest, each by itself."""
         if len(query) > MAX_QUERY:
             raise MeshError(f"a query may have {MAX_QUERY:,} characters")
         if not 1 <= limit <= MAX_RESULTS:
@@ -108,21 +168,10 @@ class SharedMemory:
         store = self.node.store
         if not query.strip():
             return await store.read(memories.newest, limit)
-        scores = await store.read(search.scores, terms.of_topic(query))
-        best = _ranked(scores)[:MAX_RESULTS]
-        by_meaning = await self._nearest(query)
-        if by_meaning:
-            scores = _fused(best, by_meaning)
-            best = _ranked(scores)
-        found = await store.read(memories.by_seq, best)
-
-        aligned = await self._aligned_sources()
-        boosted = {}
-        for seq, entry in found.items():
-            boosted[seq] = scores[seq]
-            if entry.source in aligned:
-                boosted[seq] *= _ALIGNED_BOOST
-        return [found[seq] for seq in _ranked(boosted)[:limit]]
+        matches, meaning = await asyncio.gather(
+            store.read(search.find, terms.of_topic(query)), self._meaning_of(query)
+        )
+        return await store.read(ranking.best, matches, meaning, await self._aligned_sources(), limit)
 
     async def _aligned_sources(self) -> set[str]:
         sources = {self.node.name}
@@ -131,20 +180,23 @@ class SharedMemory:
                 sources.add(name)
         return sources
 
-    async def _nearest(self, query: str) -> list[int]:
+    async def _meaning_of(self, query: str) -> ranking.Meaning | None:
         if self.semantic is None:
-            return []
+            return None
         try:
-            return await self.semantic.nearest(query, MAX_RESULTS)
+            return await self.semantic.compare(query)
         except MeshError as error:
             log.warning("recall goes by words alone: %s", error)
-            return []
+            return None
 
     async def mood(self, mood: str) -> Remembered:
         """Every memory peer is told, coupled or not, and judges for itself."""
         if len(mood) > MAX_MOOD:
             raise MeshError(f"a mood may have {MAX_MOOD} characters")
-        kept = await self.remember(mood, [entries.MOOD_TAG])
+        entry = self._new_entry(mood, [entries.MOOD_TAG], key=None, private=False, seconds=None)
+        kept = await self._keep(entry, has_own_key=False, replaces=None)
+        if kept.credential:
+            return kept
         names = list(await self.couplings())
         news = {"mood": encodable(mood), "time": time.time()}
 
@@ -153,7 +205,7 @@ class SharedMemory:
                 frames.queue(tx, name, MOOD_FRAME, news)
 
         await self.node.store.write(tell)
-        return Remembered(kept.key, names, kept.note)
+        return replace(kept, shared_with=names)
 
     async def counts(self) -> dict[str, int]:
         return await self.node.store.read(memories.counts)
@@ -164,7 +216,8 @@ class SharedMemory:
     async def summary(self) -> str:
         """The text that our vectors are made from."""
         await self._follow_settings()
-        return "\n".join(filter(None, [self.settings.profile, *await self.recent_texts()]))
+        profile = credentials.removed(self.settings.profile)
+        return "\n".join(filter(None, [profile, *await self.recent_texts()]))
 
     async def judged(self) -> list[tuple[Partner, Coupling]]:
         await self._follow_settings()
@@ -195,18 +248,23 @@ def _agreed_settings(tx: Tx) -> tuple[dict[str, Any], bool]:
     return json.loads(keyvalue.get(tx, "host", "memory") or "{}"), is_served
 
 
-def _fused(*rankings: list[int]) -> dict[int, float]:
-    """Reciprocal rank fusion. Scores by words and by meaning cannot be compared, but places can."""
-    scores: dict[int, float] = {}
-    for ranking in rankings:
-        for place, seq in enumerate(ranking):
-            scores[seq] = scores.get(seq, 0.0) + 1 / (_FUSION + place)
-    return scores
-
-
-def _ranked(scores: dict[int, float]) -> list[int]:
-    """Best first, and of equals the newest."""
-    return sorted(scores, key=lambda seq: (scores[seq], seq), reverse=True)
+def _close_to(tx: Tx, entry: Entry) -> list[Close]:
+    """Only our own, since we can replace no others."""
+    words = terms.of_topic(entry.content)
+    matches = search.find(tx, words)
+    distinct = set(words)
+    best = ranking.ranked(matches.scores)[:_CLOSE_CANDIDATES]
+    found = memories.by_seq(tx, best)
+    close = []
+    for seq in best:
+        other = found[seq]
+        if other.source != entry.source or other.key == entry.key or entries.MOOD_TAG in other.tags:
+            continue
+        if copies.are_close(distinct, set(terms.of_topic(other.content))):
+            close.append(Close(other.key, one_line(credentials.removed(other.content), _EXCERPT), other.age))
+        if len(close) == _MAX_CLOSE:
+            break
+    return close
 
 
 def of(node: Node) -> SharedMemory:

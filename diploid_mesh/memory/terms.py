@@ -16,6 +16,12 @@ _UNSPACED = (
 # `\w` leaves out the vowel signs of Indic scripts.
 _WORD = re.compile(rf"([{_UNSPACED}]+)|(?:[^\W_{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])+")
 _ACCENTS = re.compile("[\u0300-\u036f]")
+_LATIN = "[0-9A-Za-z\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u024f\u0300-\u036f]"
+_IDENTIFIER = re.compile(rf"{_LATIN}+(?:(?:_+|-){_LATIN}+)*")
+# Between refresh and Token, utf8 and Reader, or HTTP and Server, but not within URLs or IPv6.
+_JOINT = re.compile(
+    r"[_-]+|(?<=[a-zß-ÿ])(?=[A-ZÀ-Þ])|(?<=[A-Z0-9])(?=[A-Z][a-z])(?![A-Z](?:s(?![a-z])|v[0-9]))"
+)
 _STOP_WORDS = (
     "a about am an and any are as at be been but by can could did do does for from had has have he her "
     "him his "
@@ -47,13 +53,32 @@ def _split(text: str) -> list[str]:
     return words
 
 
+def _spelled_out(identifier: re.Match[str]) -> str:
+    """Its parts, and then the whole without joints, which is the same in every naming style."""
+    parts = _JOINT.split(identifier[0])
+    if len(parts) == 1:
+        return identifier[0]
+    return " ".join([*parts, "".join(parts)])
+
+
 def of_text(text: str) -> list[str]:
-    """Stems of words; in scripts without spaces, single characters and pairs."""
-    return [_stem(word) for word in _split(text)]
+    """Stems of words, also of those within identifiers; in scripts without spaces, characters and pairs."""
+    return of_prose(_IDENTIFIER.sub(_spelled_out, text))
 
 
 def of_topic(text: str) -> list[str]:
     """Without the words that any English sentence has, unless those are all there is."""
+    return of_prose_topic(_IDENTIFIER.sub(_spelled_out, text))
+
+
+# The local encoder uses these two. Its vectors must stay comparable with those of every release.
+
+
+def of_prose(text: str) -> list[str]:
+    return [_stem(word) for word in _split(text)]
+
+
+def of_prose_topic(text: str) -> list[str]:
     words = _split(text)
     telling = [word for word in words if word not in _STOPPED]
     return [_stem(word) for word in telling or words]

@@ -1,18 +1,22 @@
 """Stored memories: ours, and our copy of each peer's.
 
-A row is named by its `source`, who wrote it, and the `digest` of its key. Rows are never edited: an update
-removes the row and inserts another, with a higher `seq`. `insert` and `remove` also keep the running totals
-that quotas and ranking need, so that nothing has to count a large table.
+A row is named by its `source`, who wrote it, and the `digest` of its key. An update removes the row and
+inserts another, with a higher `seq`. `insert` and `remove` also keep the running totals that quotas and
+ranking need, so that nothing has to count a large table.
+
+Rows with the same `fingerprint` repeat each other. A migration sets it to NULL to have a row indexed again.
+A row past its `expires_at` is hidden from then on, though it is removed only while a peer runs.
 """
 
 import base64
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from diploid_mesh.store import memory_index
 from diploid_mesh.store.database import Row, Tx
+from diploid_mesh.text import duration_in_words
 
 #: Announced when a memory changes, or what we know of a partner.
 CHANGED = "memory"
@@ -21,7 +25,7 @@ CHANGED = "memory"
 State = Literal["shared", "private", "forgotten"]
 
 _THIS = "source = :source AND digest = :digest"
-_COLUMNS = "key, content, source, tags, written_at, state"
+_COLUMNS = "key, content, source, tags, written_at, state, expires_at"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +37,12 @@ class Entry:
     tags: list[str]
     time: float
     private: bool = False
+    expires_at: float | None = None
+    #: Since it was last saved, such as "3 days".
+    age: str = field(default="", compare=False)
+    #: In a recall, it may stand for near copies: all their authors, and how many entries they are together.
+    sources: list[str] = field(default_factory=list)
+    copies: int = 1
 
 
 class Change(NamedTuple):
@@ -48,6 +58,9 @@ class Standing(NamedTuple):
     state: State
     #: Whether peers may hold a copy of it.
     published: bool
+    fingerprint: str = ""
+    #: Copies from before this version are withdrawn or outdated. It is 0 if there are none.
+    voids: int = 0
 
 
 class Usage(NamedTuple):
@@ -57,19 +70,22 @@ class Usage(NamedTuple):
 
 def insert(tx: Tx, digest: str, entry: Entry, terms: list[str], standing: Standing) -> None:
     tx.run(
-        "INSERT INTO memories (source, digest, version, state, published, key, tags, written_at, content, "
-        "terms) VALUES (:source, :digest, :version, :state, :published, :key, :tags, :time, :content, "
-        ":terms)",
+        "INSERT INTO memories (source, digest, version, state, published, voids, key, tags, written_at, "
+        "expires_at, content, terms, fingerprint) VALUES (:source, :digest, :version, :state, :published, "
+        ":voids, :key, :tags, :time, :expires_at, :content, :terms, :fingerprint)",
         source=entry.source,
         digest=digest,
         version=standing.version,
         state=standing.state,
         published=int(standing.published),
+        voids=standing.voids,
         key=entry.key,
         tags=json.dumps(entry.tags),
         time=entry.time,
+        expires_at=entry.expires_at,
         content=entry.content,
         terms=" ".join(terms),
+        fingerprint=standing.fingerprint,
     )
     if standing.state != "forgotten":
         _add_to_totals(tx, entry.source, terms, entry.content, 1)
@@ -88,6 +104,27 @@ def remove(tx: Tx, source: str, digest: str) -> None:
         _add_to_totals(tx, source, terms.split(), content, -1)
 
 
+def to_index_again(tx: Tx, limit: int) -> dict[int, Entry]:
+    rows = tx.all(f"SELECT seq, {_COLUMNS} FROM memories WHERE fingerprint IS NULL LIMIT :limit", limit=limit)
+    return {seq: _entry(tx, columns) for seq, *columns in rows}
+
+
+def index_again(tx: Tx, seq: int, terms: list[str], fingerprint: str) -> bool:
+    """False if another process has done so, or the row is gone."""
+    row = tx.one("SELECT source, terms FROM memories WHERE seq = :seq AND fingerprint IS NULL", seq=seq)
+    if row is None:
+        return False
+    source, old_terms = row[0], row[1].split()
+    tx.run(
+        "UPDATE memories SET fingerprint = :fingerprint WHERE seq = :seq", seq=seq, fingerprint=fingerprint
+    )
+    if terms != old_terms:
+        tx.run("UPDATE memories SET terms = :terms WHERE seq = :seq", seq=seq, terms=" ".join(terms))
+        _add_to_totals(tx, source, old_terms, "", -1)
+        _add_to_totals(tx, source, terms, "", 1)
+    return True
+
+
 def _add_to_totals(tx: Tx, source: str, terms: list[str], content: str, sign: int) -> None:
     tx.run(
         "INSERT INTO memory_sources VALUES (:source, :entries, :bytes, :terms) "
@@ -104,12 +141,43 @@ def _add_to_totals(tx: Tx, source: str, terms: list[str], content: str, sign: in
 
 def standing(tx: Tx, source: str, digest: str) -> Standing | None:
     row = tx.one(
-        f"SELECT version, state, published FROM memories WHERE {_THIS}", source=source, digest=digest
+        f"SELECT version, state, published, fingerprint, voids FROM memories WHERE {_THIS}",
+        source=source,
+        digest=digest,
     )
     if row is None:
         return None
-    version, state, published = row
-    return Standing(version, state, bool(published))
+    version, state, published, fingerprint, voids = row
+    return Standing(version, state, bool(published), fingerprint, voids)
+
+
+def with_fingerprint(tx: Tx, source: str, fingerprint: str) -> list[Entry]:
+    condition = "fingerprint = :fingerprint AND source = :source"
+    return list(_select(tx, condition, source=source, fingerprint=fingerprint).values())
+
+
+def expired(tx: Tx, limit: int) -> list[tuple[str, str]]:
+    """Their sources and keys."""
+    query = "SELECT source, key FROM memories WHERE expires_at <= :now LIMIT :limit"
+    return [(source, key) for source, key in tx.all(query, now=tx.now, limit=limit)]
+
+
+def saved_beside(tx: Tx, seq: int, reach: int, seconds: float) -> dict[int, int]:
+    """The seqs of what the same author saved within `reach` places and `seconds` of this entry, by place:
+    -1 is just before it, and 1 just after."""
+    row = tx.one("SELECT source, version, written_at FROM memories WHERE seq = :seq", seq=seq)
+    if row is None:
+        return {}
+    source, version, written_at = row
+    found = {}
+    for side, order in ((-1, "< :version ORDER BY version DESC"), (1, "> :version ORDER BY version")):
+        query = (
+            f"SELECT seq, written_at FROM memories WHERE source = :source AND version {order} LIMIT {reach}"
+        )
+        for distance, (other, time) in enumerate(tx.all(query, source=source, version=version), start=1):
+            if abs(time - written_at) <= seconds:
+                found[side * distance] = other
+    return found
 
 
 def latest_version(tx: Tx, source: str) -> int:
@@ -130,8 +198,10 @@ def usage(tx: Tx, source: str) -> Usage:
 
 def counts(tx: Tx) -> dict[str, int]:
     """How many entries we hold from each source."""
-    rows = tx.all("SELECT source, entries FROM memory_sources WHERE entries > 0")
-    return {row[0]: row[1] for row in rows}
+    held = {row[0]: row[1] for row in tx.all("SELECT source, entries FROM memory_sources")}
+    for (source,) in tx.all("SELECT source FROM memories WHERE expires_at <= :now", now=tx.now):
+        held[source] -= 1
+    return {source: entries for source, entries in held.items() if entries > 0}
 
 
 def by_seq(tx: Tx, seqs: Iterable[int]) -> dict[int, Entry]:
@@ -149,14 +219,11 @@ def newest_shared(tx: Tx, source: str, limit: int) -> list[Entry]:
     return list(_select(tx, condition, source=source, limit=limit).values())
 
 
-def changes(tx: Tx, source: str, after: int, *, limit: int, withdrawals_only: bool) -> list[Change]:
+def changes(tx: Tx, source: str, after: int, limit: int) -> list[Change]:
     """The published rows after a version, oldest first."""
-    condition = "source = :source AND version > :after AND published = 1"
-    if withdrawals_only:
-        condition += " AND state != 'shared'"
     rows = tx.all(
-        f"SELECT version, digest, state, {_COLUMNS} FROM memories WHERE {condition} "
-        "ORDER BY version LIMIT :limit",
+        f"SELECT version, digest, state, {_COLUMNS} FROM memories "
+        "WHERE source = :source AND version > :after AND published = 1 ORDER BY version LIMIT :limit",
         source=source,
         after=after,
         limit=limit,
@@ -164,10 +231,22 @@ def changes(tx: Tx, source: str, after: int, *, limit: int, withdrawals_only: bo
     found = []
     for version, digest, state, *columns in rows:
         if state == "shared":
-            found.append(Change(version, digest, _entry(columns)))
+            found.append(Change(version, digest, _entry(tx, columns)))
         else:
             found.append(Change(version, digest, None))
     return found
+
+
+def withdrawals(tx: Tx, source: str, after: int, limit: int) -> list[Change]:
+    """What makes older copies void after a version, oldest first, with nothing that takes their place."""
+    rows = tx.all(
+        "SELECT voids, digest FROM memories WHERE source = :source AND voids > :after "
+        "ORDER BY voids LIMIT :limit",
+        source=source,
+        after=after,
+        limit=limit,
+    )
+    return [Change(version, digest, None) for version, digest in rows]
 
 
 def without_vectors(tx: Tx, limit: int) -> dict[int, Entry]:
@@ -194,14 +273,20 @@ def vectors_after(tx: Tx, after: int) -> dict[int, bytes]:
 
 
 def _select(tx: Tx, condition: str, /, **values: Any) -> dict[int, Entry]:
-    rows = tx.all(
-        f"SELECT seq, {_COLUMNS} FROM memories WHERE state != 'forgotten' AND {condition}", **values
-    )
-    return {seq: _entry(columns) for seq, *columns in rows}
+    query = f"SELECT seq, {_COLUMNS} FROM memories WHERE {memory_index.IS_CURRENT} AND {condition}"
+    return {seq: _entry(tx, columns) for seq, *columns in tx.all(query, now=tx.now, **values)}
 
 
-def _entry(columns: Row) -> Entry:
-    key, content, source, tags, time, state = columns
+def _entry(tx: Tx, columns: Row) -> Entry:
+    key, content, source, tags, time, state, expires_at = columns
     return Entry(
-        key=key, content=content, source=source, tags=json.loads(tags), time=time, private=state == "private"
+        key=key,
+        content=content,
+        source=source,
+        tags=json.loads(tags),
+        time=time,
+        private=state == "private",
+        expires_at=expires_at,
+        age=duration_in_words(tx.now - time),
+        sources=[source],
     )

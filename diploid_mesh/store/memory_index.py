@@ -14,6 +14,9 @@ from diploid_mesh.store.database import Tx
 #: The terms of each entry that was found, by its `seq`.
 Candidates = dict[int, list[str]]
 
+#: The rows of `memories` that can be recalled.
+IS_CURRENT = "state != 'forgotten' AND coalesce(expires_at > :now, 1 = 1)"
+
 # Before 3.32, SQLite takes 999 parameters at most.
 _TERMS_PER_STATEMENT = 200
 
@@ -27,12 +30,24 @@ _FTS5_INDEX = (
     "INSERT INTO memory_index (memory_index, rowid, terms) VALUES ('delete', old.seq, old.terms); END",
     "INSERT INTO memory_index (memory_index) VALUES ('rebuild')",
 )
+# An index that 0.2.0 has built lacks this.
+_FTS5_UPDATES = (
+    "CREATE TRIGGER IF NOT EXISTS memory_changed AFTER UPDATE OF terms ON memories BEGIN "
+    "INSERT INTO memory_index (memory_index, rowid, terms) VALUES ('delete', old.seq, old.terms); "
+    "INSERT INTO memory_index (rowid, terms) VALUES (new.seq, new.terms); END"
+)
 _FTS5_MATCHES = "SELECT rowid FROM memory_index WHERE memory_index MATCH :query"
 
 
 class CorpusSize(NamedTuple):
     entries: int
     terms: int
+
+
+def is_prepared(tx: Tx) -> bool:
+    if tx.dialect == "postgresql":
+        return bool(tx.value("SELECT to_regclass('memory_index') IS NOT NULL"))
+    return bool(tx.one("SELECT 1 FROM sqlite_master WHERE name = 'memory_changed'"))
 
 
 def prepare(tx: Tx) -> None:
@@ -47,6 +62,7 @@ def prepare(tx: Tx) -> None:
     if not tx.one("SELECT 1 FROM sqlite_master WHERE name = 'memory_index'"):
         for statement in _FTS5_INDEX:
             tx.run(statement)
+    tx.run(_FTS5_UPDATES)
 
 
 def add_to_frequencies(tx: Tx, terms: Collection[str], sign: int) -> None:
@@ -108,8 +124,15 @@ def with_all_terms(tx: Tx, terms: Collection[str], *, limit: int, max_visited: i
     )
 
 
+def terms_of(tx: Tx, seqs: Collection[int]) -> Candidates:
+    if not seqs:
+        return {}
+    return _candidates(tx, ", ".join(map(str, seqs)))
+
+
 def _candidates(tx: Tx, select_seqs: str, /, **values: str) -> Candidates:
-    rows = tx.all(f"SELECT seq, terms FROM memories WHERE seq IN ({select_seqs})", **values)
+    query = f"SELECT seq, terms FROM memories WHERE seq IN ({select_seqs}) AND {IS_CURRENT}"
+    rows = tx.all(query, now=tx.now, **values)
     return {seq: terms.split() for seq, terms in rows}
 
 

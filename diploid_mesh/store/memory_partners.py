@@ -36,12 +36,19 @@ def allowed_and_seen_within(tx: Tx, seconds: float) -> list[Partner]:
     return [Partner(*row) for row in rows]
 
 
+def get(tx: Tx, name: str) -> Partner:
+    """A blank one, if it has no row yet."""
+    row = tx.one(f"{_SELECT} WHERE name = :name", name=name)
+    if row is None:
+        return Partner(name, "{}", 0, 0, 0, 0, "")
+    return Partner(*row)
+
+
 def get_or_add(tx: Tx, name: str) -> Partner:
     tx.run(
         "INSERT INTO memory_partners VALUES (:name, '{}', 0, 0, 0, 0, '') ON CONFLICT DO NOTHING", name=name
     )
-    [row] = tx.all(f"{_SELECT} WHERE name = :name", name=name)
-    return Partner(*row)
+    return get(tx, name)
 
 
 def greet_again(tx: Tx, name: str) -> None:

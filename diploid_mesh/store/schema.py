@@ -372,6 +372,23 @@ CREATE TABLE telegram_updates (
 );
 """
 
+_LASTING_MEMORY = """
+-- store/memories.py explains these. Rows have no fingerprint yet, so memory/upkeep.py indexes them again.
+ALTER TABLE memories ADD COLUMN fingerprint TEXT;
+UPDATE memories SET fingerprint = '' WHERE state = 'forgotten';
+CREATE INDEX memories_by_fingerprint ON memories (fingerprint, source);
+ALTER TABLE memories ADD COLUMN expires_at DOUBLE PRECISION;
+CREATE INDEX memories_expiring ON memories (expires_at) WHERE expires_at IS NOT NULL;
+ALTER TABLE memories ADD COLUMN voids BIGINT NOT NULL DEFAULT 0;
+UPDATE memories SET voids = version WHERE state != 'shared' AND published = 1;
+DROP INDEX memories_withdrawn;
+CREATE INDEX memories_voiding ON memories (source, voids);
+
+-- These were made with no check for credentials. Partners say what they lack when they are next greeted.
+DELETE FROM frames WHERE kind IN ('memory-entries', 'memory-state');
+UPDATE memory_partners SET withdrawn = 0, told = '';
+"""
+
 MIGRATIONS = [
     _INITIAL,
     _SHARED_MEMORY,
@@ -384,6 +401,7 @@ MIGRATIONS = [
     _TURN_TIMES,
     _OPERATING,
     _TELEGRAM,
+    _LASTING_MEMORY,
 ]
 
 # A row may be inserted in any status that the table knows, since a backup copies rows in mid-life.

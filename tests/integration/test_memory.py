@@ -186,9 +186,10 @@ async def test_an_aligned_source_ranks_above_a_guarded_one(peer):
         await peer("blank", "Tests the API and the checkout page in a browser, and reports to marketing"),
     )
     await met(ada, 2)
-    for memory in (twin, blank):
-        await memory.remember("Retry with jitter")
-        await holds(ada, *["Retry with jitter"] * (1 if memory is twin else 2))
+    await twin.remember("Retry with jitter")
+    await holds(ada, "Retry with jitter")
+    await blank.remember("Poll with jitter")
+    await holds(ada, "Retry with jitter", "Poll with jitter")
     assert {name: how.level for name, how in (await ada.couplings()).items()} == {
         "blank": "guarded",
         "twin": "aligned",

@@ -31,9 +31,9 @@ def _lexicon() -> tuple[frozenset[str], dict[str, list[str]]]:
     for line in files(__package__).joinpath("lexicon.txt").read_text("utf-8").splitlines():
         subject, _, words = line.partition(":")
         if subject == "common":
-            common.update(terms.of_text(words))
+            common.update(terms.of_prose(words))
         elif not subject.startswith("#"):
-            for term in set(terms.of_text(words)):
+            for term in set(terms.of_prose(words)):
                 subjects[term].append(subject)
     return frozenset(common), dict(subjects)
 
@@ -41,7 +41,7 @@ def _lexicon() -> tuple[frozenset[str], dict[str, list[str]]]:
 @lru_cache(maxsize=64)
 def _features(text: str) -> Counter[str]:
     common, subjects = _lexicon()
-    words = terms.of_topic(text)
+    words = terms.of_prose_topic(text)
     telling = [
         w for w in words if len(w) > 1 and w not in common and not w.isdigit() and not _GRAMMAR.search(w)
     ]

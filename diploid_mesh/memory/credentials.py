@@ -1,0 +1,97 @@
+"""Finds credentials in text, so that they stay on this peer.
+
+A credential is known by its issuer's format, or by where it stands: in a URL, in a header, or assigned to a
+name such as `password`. A value that only stands there may be a placeholder or code, which agents write far
+more often, so it must also look like a secret. docs/memory.md says why the patterns are our own.
+
+Every repetition that can be tried at many places is bounded, so no text makes a search slow.
+"""
+
+import re
+from collections.abc import Iterator
+
+_FORMATS = {
+    "a private key": r"(?:-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY|PuTTY-User-Key-File-\d|AGE-SECRET-KEY-1)"
+    r"(?=[\s\S]{0,200}[A-Za-z0-9+/]{20})[\s\S]*",
+    "an AWS access key": r"(?:AKIA|ASIA)[A-Z0-9]{16}\b",
+    "a GitHub token": r"gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}",
+    "a GitLab token": r"gl(?:pat|dt|rt|ptt)-[\w-]{20,}",
+    "a Slack token": r"(?:xox[abeprs]|xapp)-\d[\w-]{10,}|hooks\.slack\.com/services/T\w+/B\w+/\w{16,}",
+    "a Discord webhook": r"discord(?:app)?\.com/api/webhooks/\d+/[\w-]{30,}",
+    "a Telegram bot token": r"(?:bot)?\d{8,12}:AA[\w-]{30,}",
+    "a Stripe key": r"(?:[rs]k_(?:live|test)|whsec)_[A-Za-z0-9]{20,}",
+    "a Google key": r"AIza[\w-]{35}|GOCSPX-[\w-]{20,}|ya29\.[\w-]{30,}",
+    "a package registry's token": r"npm_[A-Za-z0-9]{36}|pypi-Ag[\w-]{50,}|dckr_pat_[\w-]{20,}",
+    "an API key": r"sk-(?=[\w-]{0,80}[A-Za-z0-9]{16})[\w-]{20,}|(?:hf_|gsk_|xai-)[A-Za-z0-9]{30,}"
+    r"|SG\.[\w-]{22}\.[\w-]{43}|hvs\.[\w-]{24,}",
+    "a JSON Web Token": r"eyJ[\w-]{8,4000}+\.eyJ[\w-]{8,}+\.[\w-]{8,}",
+}
+_BY_FORMAT = {kind: re.compile(rf"(?<![A-Za-z0-9])(?:{form})") for kind, form in _FORMATS.items()}
+
+# Here anything but a placeholder is a password, however weak.
+_PASSWORD_PLACES = {
+    "a password in a URL": re.compile(r"://[^\s:/@]{0,200}+:(?!\d+/)([^\s@]{1,200}+)@[\w\[]"),
+    "a password in a command": re.compile(
+        r"\bcurl [^\n]{0,300}?(?:-u|--user)[ =]?['\"]?[^\s:]{1,80}:([^\s'\"]+)"
+    ),
+}
+_NAME = r"(?:pass(?:word|wd|phrase)|_pass|_pwd|secret|token|(?:api|access|account|private|secret)[ _-]?key)"
+_ASSIGNED = r"[\"'`*]{0,2}(?: {0,8}(?::=|=>|[:=])\*{0,2} {0,8}| is:? )"
+_VALUE = r"[\"'`]?([^\s\"'`,;&]{6,200}+)"
+_OTHER_PLACES = {
+    "an authorization header": re.compile(r"\b(?:Bearer|(?i:authorization\W{1,4}\w{5,6})) ([\w.~+/=-]{12,})"),
+    "a password or key": re.compile(
+        rf"(?:{_NAME}{_ASSIGNED}|--{_NAME} |password ){_VALUE}",
+        re.IGNORECASE,
+    ),
+}
+# As a shell or an .env file sets it. There, a plain word is a password too.
+_SETTING = re.compile(r"(?:PASSWORD|PASSWD|_PASS|SECRET)=[\"']?([^\s\"'`,;&(\[]{4,200}+)(?![(\[])")
+
+_PLACEHOLDER = re.compile(
+    r"\$[{(].*|\$[A-Za-z_]+\d?|[<{\[].*|%[(s].*|%\w+%|[*x.…•_-]+|.*(?:\.\.\.|…|\*\*\*|xxxx).*|(?:your|my)[_-].*"
+    r"|pass(?:word|wd)?|pwd?|secret|token|redacted|true|false|none|null",
+    re.IGNORECASE,
+)
+# A call, a subscript, an attribute, a path, a URL, a constant, a date, an amount, or a name such as sha256.
+_NO_SECRET = re.compile(
+    r"[\w.]+[(\[].*|[A-Za-z_]+\d?(?:\.[A-Za-z_]+\d?)+|[~.]{0,2}/[\w./-]*|\w+://.*|[A-Z\d]+(?:_[A-Z\d]+)+"
+    r"|\d{4}-\d\d-\d\d.*|\d{1,4}-?[a-z]+|(?i:sha|aes|base|utf|[hre]s|argon|pbkdf|oauth|ed)-?\d+[a-z-]*"
+)
+
+
+def kind_in(text: str) -> str | None:
+    """What the first credential in `text` is, such as "a password in a URL"."""
+    for kind, _ in _found(text):
+        return kind
+    return None
+
+
+def removed(text: str) -> str:
+    """`text` with blanks in place of its credentials."""
+    for _, (start, end) in list(_found(text)):
+        text = text[:start] + " " * (end - start) + text[end:]
+    return text
+
+
+def _found(text: str) -> Iterator[tuple[str, tuple[int, int]]]:
+    for kind, pattern in _BY_FORMAT.items():
+        for match in pattern.finditer(text):
+            yield kind, match.span()
+    for kind, pattern in [*_PASSWORD_PLACES.items(), ("a password or key", _SETTING)]:
+        for match in pattern.finditer(text):
+            if not _PLACEHOLDER.fullmatch(match[1]):
+                yield kind, match.span(1)
+    for kind, pattern in _OTHER_PLACES.items():
+        for match in pattern.finditer(text):
+            if _looks_secret(match[1].rstrip(".!?:)")):
+                yield kind, match.span(1)
+
+
+def _looks_secret(value: str) -> bool:
+    if _PLACEHOLDER.fullmatch(value) or _NO_SECRET.fullmatch(value):
+        return False
+    if re.search(r"[A-Za-z]", value) and re.search(r"[\d!@#$%^]", value):
+        return True
+    # Random letters change case far more often than a name in code does.
+    return len(re.findall("[a-z][A-Z]", value)) > max(2, len(value) / 6)

@@ -1,0 +1,129 @@
+"""Puts what a query has found in order.
+
+1. An entry scores by its words and, where there is a model, by its meaning. The two have different scales, so
+   each is divided by its spread among the best entries before they are added.
+2. Notes that an author saves in a row tend to be on one matter, and only one of them may name it. So a match
+   that was saved beside one of the best moves part of the way up to it. It never passes it, and an entry that
+   does not match by itself gains nothing, which is why unrelated notes come to little harm.
+3. Our own entries and those of aligned peers count a little more.
+4. Copies become one.
+
+docs/memory.md says how the numbers were chosen.
+"""
+
+import math
+from collections.abc import Collection
+from typing import Protocol
+
+from diploid_mesh.memory import copies
+from diploid_mesh.memory.search import Matches
+from diploid_mesh.store import memories, memory_index
+from diploid_mesh.store.database import Tx
+from diploid_mesh.store.memories import Entry
+
+_POOL = 100
+_SHARE_OF_MEANING = 0.45
+# Below this, an entry is merely the least unrelated.
+_LEAST_COSINE = 0.25
+# Among a few entries that score alike, a small difference must not be blown up.
+_LEAST_SPREAD = 0.1
+
+_LEADERS = 5
+#: The part of the way that an entry moves up, by how many places after a leader it was saved.
+_PULL = {-2: 0.4, -1: 0.4, 1: 0.6, 2: 0.4}
+_IN_A_ROW_SECONDS = 600.0
+
+_ALIGNED_BOOST = 1.15
+# Enough that copies leave room for other entries.
+_SHORTLIST = 200
+
+
+class Meaning(Protocol):
+    """How near a query is to entries, which are named by their seq."""
+
+    def nearest(self, limit: int) -> list[int]: ...
+
+    def cosines(self, seqs: Collection[int]) -> dict[int, float]: ...
+
+
+def best(tx: Tx, matches: Matches, meaning: Meaning | None, aligned: set[str], limit: int) -> list[Entry]:
+    scorer = _Scorer(matches, meaning)
+    scores = scorer.first_scores(tx)
+    scores |= _gains_of_neighbours(tx, scorer, scores)
+    found = memories.by_seq(tx, ranked(scores)[:_SHORTLIST])
+    boosted = {}
+    for seq, entry in found.items():
+        boosted[seq] = scores[seq]
+        if entry.source in aligned:
+            boosted[seq] *= _ALIGNED_BOOST
+    return copies.merged([(found[seq], scorer.terms[seq]) for seq in ranked(boosted)], limit)
+
+
+def ranked(scores: dict[int, float]) -> list[int]:
+    """Best first, and of equals the newest."""
+    return sorted(scores, key=lambda seq: (scores[seq], seq), reverse=True)
+
+
+class _Scorer:
+    """Scores any entry on the scale that the first ones have set."""
+
+    def __init__(self, matches: Matches, meaning: Meaning | None) -> None:
+        self._matches, self._meaning = matches, meaning
+        self.terms = dict(matches.terms)
+        self._by_words = dict(matches.scores)
+        self._cosines: dict[int, float] = {}
+        self._word_weight = 1.0
+        self._meaning_weight = 0.0
+        #: Stands in for the cosine of an entry that the model has not yet come to.
+        self._usual_cosine = 0.0
+
+    def first_scores(self, tx: Tx) -> dict[int, float]:
+        if self._meaning is None:
+            return dict(self._by_words)
+        by_words = ranked(self._by_words)
+        pool = self._look_up(tx, {*by_words[:_POOL], *self._meaning.nearest(_POOL)})
+        cosines = [self._cosines[seq] for seq in pool if seq in self._cosines]
+        if cosines:
+            self._usual_cosine = sum(cosines) / len(cosines)
+            self._meaning_weight = _SHARE_OF_MEANING / _spread(cosines)
+            self._word_weight = (1 - _SHARE_OF_MEANING) / _spread([self._by_words[seq] for seq in pool])
+        return self.scores(tx, {*pool, *by_words[:_SHORTLIST]})
+
+    def scores(self, tx: Tx, seqs: Collection[int]) -> dict[int, float]:
+        """Of those that match at all."""
+        found = {}
+        for seq in self._look_up(tx, seqs):
+            if self._by_words[seq] > 0 or self._cosines.get(seq, 0.0) >= _LEAST_COSINE:
+                cosine = max(self._cosines.get(seq, self._usual_cosine), 0.0)
+                found[seq] = self._word_weight * self._by_words[seq] + self._meaning_weight * cosine
+        return found
+
+    def _look_up(self, tx: Tx, seqs: Collection[int]) -> list[int]:
+        """Returns those that are still there."""
+        for seq, words in memory_index.terms_of(tx, [seq for seq in seqs if seq not in self.terms]).items():
+            self.terms[seq] = words
+            self._by_words[seq] = self._matches.score(words)
+        if self._meaning:
+            self._cosines |= self._meaning.cosines([seq for seq in seqs if seq not in self._cosines])
+        return [seq for seq in seqs if seq in self.terms]
+
+
+def _spread(values: list[float]) -> float:
+    """Their standard deviation, but never 0."""
+    mean = sum(values) / len(values)
+    deviation = math.sqrt(sum((value - mean) ** 2 for value in values) / len(values))
+    return max(deviation, _LEAST_SPREAD * max(values), 0.01)
+
+
+def _gains_of_neighbours(tx: Tx, scorer: _Scorer, scores: dict[int, float]) -> dict[int, float]:
+    """The new scores of the leaders' neighbours."""
+    pulls = []
+    for leader in ranked(scores)[:_LEADERS]:
+        for place, seq in memories.saved_beside(tx, leader, max(_PULL), _IN_A_ROW_SECONDS).items():
+            pulls.append((seq, _PULL[place], scores[leader]))
+    own = scorer.scores(tx, {seq for seq, _, _ in pulls})
+    raised = dict(own)
+    for seq, pull, leaders_score in pulls:
+        if seq in own:
+            raised[seq] = max(raised[seq], own[seq] + pull * (leaders_score - own[seq]))
+    return raised
