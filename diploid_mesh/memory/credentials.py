@@ -30,7 +30,10 @@ _BY_FORMAT = {kind: re.compile(rf"(?<![A-Za-z0-9])(?:{form})") for kind, form in
 
 # Here anything but a placeholder is a password, however weak.
 _PASSWORD_PLACES = {
-    "a password in a URL": re.compile(r"://[^\s:/@]{0,200}+:(?!\d+/)([^\s@]{1,200}+)@[\w\[]"),
+    # What follows the colon is no port. It may hold an @ that should have been escaped.
+    "a password in a URL": re.compile(
+        r"://[^\s:/\[\"',]{0,200}+:(?!\d+[/?#\"',;)])([^\s@]{1,2000}+(?:@[^\s@/]{1,200}+(?=@)){0,4})@[\w\[]"
+    ),
     "a password in a command": re.compile(
         r"\bcurl [^\n]{0,300}?(?:-u|--user)[ =]?['\"]?[^\s:]{1,80}:([^\s'\"]+)"
     ),
@@ -45,13 +48,19 @@ _OTHER_PLACES = {
         re.IGNORECASE,
     ),
 }
-# As a shell or an .env file sets it. There, a plain word is a password too.
-_SETTING = re.compile(r"(?:PASSWORD|PASSWD|_PASS|SECRET)=[\"']?([^\s\"'`,;&(\[]{4,200}+)(?![(\[])")
+# In the forms of a shell, a literal and a YAML line, a plain word is a password too, unless it is code.
+_SETTING = re.compile(
+    r"(?:(?i:passw(?:or)?d|passphrase)|_PASS|SECRET)"
+    r"(?:=[\"']?|[\"']? ?[:=] ?[\"']|: (?=\S{4,200}+[ \r]{0,8}$))([^\s\"'`,;&)]{4,200}+)",
+    re.MULTILINE,
+)
+_VARIABLE = re.compile(
+    r"[a-z_]*(?:password|passwd|pwd?)|(?:required|optional|string|none|null|true|false)\.?"
+)
 
 _PLACEHOLDER = re.compile(
-    r"\$[{(].*|\$[A-Za-z_]+\d?|[<{\[].*|%[(s].*|%\w+%|[*x.…•_-]+|.*(?:\.\.\.|…|\*\*\*|xxxx).*|(?:your|my)[_-].*"
-    r"|pass(?:word|wd)?|pwd?|secret|token|redacted|true|false|none|null",
-    re.IGNORECASE,
+    r"\$[{(].*|\$[A-Za-z_]+\d?|[<{\[].*|%[(s].*|%\w+%|[*xX.…•_-]+|.*(?:\.\.\.|…|\*\*\*|xxxx|XXXX).*"
+    r"|(?i:your[_-].*|redacted)|(?:[A-Z]+_)*(?:PASS|PASSWORD|SECRET|TOKEN)|None"
 )
 # A call, a subscript, an attribute, a path, a URL, a constant, a date, an amount, or a name such as sha256.
 _NO_SECRET = re.compile(
@@ -78,10 +87,13 @@ def _found(text: str) -> Iterator[tuple[str, tuple[int, int]]]:
     for kind, pattern in _BY_FORMAT.items():
         for match in pattern.finditer(text):
             yield kind, match.span()
-    for kind, pattern in [*_PASSWORD_PLACES.items(), ("a password or key", _SETTING)]:
+    for kind, pattern in _PASSWORD_PLACES.items():
         for match in pattern.finditer(text):
             if not _PLACEHOLDER.fullmatch(match[1]):
                 yield kind, match.span(1)
+    for match in _SETTING.finditer(text):
+        if not any(pattern.fullmatch(match[1]) for pattern in (_PLACEHOLDER, _NO_SECRET, _VARIABLE)):
+            yield "a password or key", match.span(1)
     for kind, pattern in _OTHER_PLACES.items():
         for match in pattern.finditer(text):
             if _looks_secret(match[1].rstrip(".!?:)")):

@@ -107,6 +107,14 @@ def test_a_released_peer_and_a_new_one_talk_both_ways(fleet):
         sender.quickly("forget", "bug")
         until(lambda: finding not in recalled(receiver, "token"))  # noqa: B023
 
+    # The release knows nothing of expiry or of replacing.
+    new.quickly("remember", "Deploys are frozen", "--expires", "1d")
+    new.quickly("remember", "Deploys take an hour", "--key", "slow")
+    until(lambda: len(recalled(old, "deploys")) == 2)
+    new.quickly("remember", "Deploys take a minute", "--replaces", "slow")
+    new.quickly("remember", "Deploys are frozen", "--expires", "1s")
+    until(lambda: recalled(old, "deploys") == ["Deploys take a minute"])
+
 
 async def test_a_released_peer_gets_nothing_that_it_cannot_take(fleet, nodes, monkeypatch):
     old = ReleasedPeer(fleet.peer("lin"))

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks import coupling
+from benchmarks.sections.writes import counted_writes
 from diploid_mesh.memory.encoders.local import LocalEncoder
 from diploid_mesh.memory.encoders.minilm import MiniLm
 from tests.integration.test_memory import BACK_END, BAKING, SERVER, contents, met, peer  # noqa: F401
@@ -49,6 +50,15 @@ async def test_minilm_recalls_by_meaning_and_couples_with_a_local_peer(peer):  #
     for text in ("The automobile would not start this morning", "Invoices go out on Fridays"):
         await ada.remember(text, private=True)
     assert await contents(ada, "car trouble") == ["The automobile would not start this morning"]
+
+    await ada.remember("The invoices had trouble at the printer", private=True)
+    await ada.remember("Our vehicle has engine trouble", private=True)
+    found = await contents(ada, "car trouble")
+    assert (found[0], len(found)) == ("Our vehicle has engine trouble", 3)
+    await ada.semantic.keep_current()
+    with counted_writes(ada.node.store) as writes:
+        await ada.semantic.keep_current()
+    assert writes.empty == 0
 
 
 async def test_the_endpoint_is_used_only_by_name_and_sees_nothing_private(peer, stub, monkeypatch):  # noqa: F811

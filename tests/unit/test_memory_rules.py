@@ -1,0 +1,134 @@
+"""What counts as a credential, a copy, and a word of code."""
+
+import pytest
+
+from diploid_mesh.memory import copies, credentials, terms
+from diploid_mesh.memory.encoders.local import LocalEncoder
+from diploid_mesh.memory.entries import Entry
+
+# Made up, and joined only at run time so that no scanner takes this file for a leak.
+RANDOM = "q7Zr2LmX9vKd4TbW8nYc3HsJ6pFg1AeU5oRi0NxV"
+
+
+@pytest.mark.parametrize(
+    ("before", "secret", "after"),
+    [
+        ("Use postgres://app:", "hunter", "@db.example/shop"),
+        ("redis://:", "p%40ss/w0rd", "@cache:6379"),
+        ("mysql://root:", "secret", "@db"),
+        ("smtp://ada@example.org:", "p@ssphrases", "@mail.example"),
+        ("host=db password=", "swordfish", " user=app"),
+        ('password = "', "swordfish", '"'),
+        ("db:\r\n  password: ", "swordfish", "\r\n  user: app"),
+        ("amqp://guest:", "12345", "@[::1]/"),
+        ("curl -s -u admin:", "letmein", " https://ci.example"),
+        ("export PGPASSWORD=", "swordfish", ""),
+        ("The staging password is ", "Tr0ub4dor&3", "."),
+        ("Log in with password ", "hunter22", ""),
+        ("**Password:** `", "hunter22", "`"),
+        ('{"clientSecret": "', RANDOM, '"}'),
+        ("aws_secret_access_key = ", f"{RANDOM[:20]}/{RANDOM[21:]}", ""),
+        ("https://api.example/v1?api_key=", RANDOM.lower(), "&page=2"),
+        ("deploy --token ", RANDOM, ""),
+        ("Authorization: Bearer ", RANDOM, ""),
+        ("authorization: basic ", "YWRhOmh1bnRlcjI=", ""),
+        ("", "AKIA" + RANDOM[:16].upper(), " is the id"),
+        ("CI has ", "ghp_" + RANDOM[:36], ""),
+        ("CI has ", "github_pat_" + RANDOM, ""),
+        ("密钥是", "sk-ant-api03-" + RANDOM, ""),
+        ("", "AIza" + RANDOM[:35], ""),
+        ("", "xoxb-" + f"1234567890-{RANDOM}", ""),
+        ("https://api.telegram.org/bot", f"123456789:AA{RANDOM[:33]}", "/getMe"),
+        ("", f"eyJ{RANDOM}.eyJ{RANDOM}.{RANDOM}", ""),
+        ("", "-----BEGIN OPENSSH " + f"PRIVATE KEY-----\r\n{RANDOM}\r\n", ""),
+    ],
+)
+def test_a_credential_is_found_and_can_be_removed(before, secret, after):
+    text = before + secret + after
+    assert credentials.kind_in(text)
+    assert secret[-8:] not in credentials.removed(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Set store_url to postgresql://USER:PASSWORD@HOST/DATABASE",
+        "postgres://app:${DB_PASSWORD}@db, or postgres://app:<password>@db, or postgres://app:***@db",
+        "See http://localhost:4873/@scope/name and ssh://git@example.org:22/repo",
+        "The password is required, and the token is refreshed hourly",
+        '{"url":"https://example.org","mail":"ada@example.org"} at http://[::1]:80?to=ada@example.org',
+        "connect(user=user, password=db_password), where password: required",
+        "token = refreshAccessToken(user2)",
+        "password: settings.db.password, api_key=os.environ['KEY'], secret: /run/secrets/db1",
+        "token: refreshAccessToken",
+        "PASSWORD=$DB_PASSWORD and API_KEY=your-key-here",
+        "The password is bcrypt-hashed; the token is base64-encoded; token: 3600s",
+        "Send Authorization: Bearer <token>. Bearer authentication is on.",
+        "Fixed in 3d88b54c0ffee3d88b54c0ffee3d88b54c0ffee1, job 123e4567-e89b-12d3-a456-426614174000",
+        "The file starts with -----BEGIN " + "PRIVATE KEY-----, not RSA",
+        "Run task-runner-for-the-nightly-build with sk-learn-compatible-estimators",
+    ],
+)
+def test_talk_of_credentials_is_none(text):
+    assert credentials.kind_in(text) is None
+
+
+def recalled_as(*texts):
+    found = [Entry(key=text, content=text, source="ada", tags=[], time=0) for text in texts]
+    return len(copies.merged([(entry, terms.of_text(entry.content)) for entry in found], 10))
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("Token refresh races with logout", "Note: the token refresh is racing with `logout`!"),
+        ("Token refresh races with logout", "Token refresh sometimes races with logout"),
+        ("On Fridays, invoices go out", "Invoices go out on Fridays"),
+        ("Call refreshToken first", "Call refresh_token first"),
+        ("数据库连接池泄漏", "数据库连接池泄漏。"),
+    ],
+)
+def test_near_copies_are_one(one, other):
+    assert recalled_as(one, other) == recalled_as(other, one) == 1
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("staging", "production"),
+        ("port 5432", "port 5433"),
+        ("do restart it", "don't restart it"),
+        ("restart it", "never restart it"),
+        ("use tabs, not spaces", "use spaces, not tabs"),
+        ("copy to main", "copy from main"),
+        ("retries > 3", "retries < 3"),
+        ("tests ✅", "tests ❌"),
+        ("plan A", "plan B"),
+        ("работает", "не работает"),
+    ],
+)
+def test_a_small_difference_can_make_another_fact(one, other):
+    start = "For the billing service in the northern region, we agreed last week: "
+    assert recalled_as(start + one, start + other) == recalled_as(start + other, start + one) == 2
+
+
+@pytest.mark.parametrize(
+    ("identifier", "words"),
+    [
+        ("HTTPServerError", "http server error"),
+        ("parseURLs", "parse urls"),
+        ("utf8Reader", "utf8 reader"),
+        ("__größe_berechnen__", "größe berechnen"),
+        ("调用getUser函数", "get user"),
+        ("PostgreSQL", "postgresql"),
+        ("IPv6", "ipv6"),
+    ],
+)
+def test_an_identifier_has_its_words(identifier, words):
+    assert set(terms.of_text(words)) <= set(terms.of_text(identifier))
+
+
+async def test_the_local_vector_is_still_the_one_that_released_peers_make():
+    assert await LocalEncoder().encode("refreshAccessToken in rate-limit", []) == (
+        "f5boYP7f7D85/iVDerL+ f5boYP7f7D85/iVDerL+"
+    )
