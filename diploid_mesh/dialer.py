@@ -50,8 +50,14 @@ async def resolve(host: str) -> list[str]:
 
 class Dialer:
     def __init__(
-        self, resolver: Resolver = resolve, network: "httpx.AsyncBaseTransport | None" = None
+        self,
+        resolver: Resolver = resolve,
+        network: "httpx.AsyncBaseTransport | None" = None,
+        *,
+        known_origins: int = 0,
     ) -> None:
+        """`known_origins` makes room for that many more, for a caller that dials them all at once."""
+        self._known_origins = known_origins
         self._resolver, self._network = resolver, network
         #: By origin and checks. The one that has gone unused the longest comes first.
         self._guards: dict[tuple[object, ...], httpx.AsyncBaseTransport] = {}
@@ -123,7 +129,7 @@ class Dialer:
         if guard is None:
             guard = Guard(self._resolver, self._network, reach=reach, is_service=not to_peer, pin=pin)
         self._guards[key] = guard
-        if len(self._guards) > _MAX_ORIGINS:
+        if len(self._guards) > _MAX_ORIGINS + self._known_origins:
             await self._guards.pop(next(iter(self._guards))).aclose()
         return guard
 

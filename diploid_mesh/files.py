@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Hashable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ from diploid_mesh.errors import ConfigError
 from diploid_mesh.text import one_line
 
 MAX_FILE_BYTES = 16 * 1024 * 1024
+#: libyaml would overflow the stack on deep nesting, for which this leaves no room.
+_MOST_BYTES_FOR_LIBYAML = 1500
 
 Stamp = tuple[int, int, int]
 
@@ -32,6 +35,18 @@ class _TextLoader(yaml.SafeLoader):
                     raise yaml.MarkedYAMLError(None, None, f"{key.value!r} is given twice", key.start_mark)
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
+
+
+class _QuickLoader(yaml.CSafeLoader, _TextLoader):
+    """The same, parsed by libyaml, so that a vault of thousands is read in a second or so."""
+
+
+def _load(data: bytes) -> object:
+    if len(data) <= _MOST_BYTES_FOR_LIBYAML:
+        # The other loader says more plainly what is wrong, and takes the surrogate pairs that JSON writes.
+        with suppress(yaml.YAMLError):
+            return yaml.load(data, _QuickLoader)
+    return yaml.load(data, _TextLoader)
 
 
 def stamp(path: Path) -> Stamp | None:
@@ -58,7 +73,7 @@ def read_bytes(path: Path) -> bytes:
 
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
-        document = yaml.load(read_bytes(path), _TextLoader)
+        document = _load(read_bytes(path))
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         raise ConfigError(f"{path}: {line}{one_line(str(error.problem))}", cure="correct the YAML") from error

@@ -161,7 +161,7 @@ async def relaying(node: Node) -> AsyncIterator[None]:
     collector = Collector(node.own, node.settings, node.store, node.cards, node.link, node.receiver)
     async with AsyncExitStack() as stack:
         if node.settings.relay:
-            _allow_many_connections()
+            allow_many_connections()
             node.inbound.frames[packets.DEPOSIT] = node.mailbox.take_deposit
             node.inbound.frames[packets.COLLECT] = node.mailbox.take_collect
             stack.callback(node.tasks.keep("relay", node.mailbox.watch_other_processes).cancel)
@@ -170,7 +170,7 @@ async def relaying(node: Node) -> AsyncIterator[None]:
         yield
 
 
-def _allow_many_connections() -> None:
+def allow_many_connections() -> None:
     """Each peer that waits at a relay holds one open, and the usual soft limit is 1,024 files."""
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):  # macOS has a lower limit than the one that it reports.

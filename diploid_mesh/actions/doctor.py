@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib.util
+import itertools
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack
 from functools import partial
@@ -10,6 +11,8 @@ from pathlib import Path
 from diploid_mesh import files, settings
 from diploid_mesh.actions import guarding, overview, probing, whereabouts
 from diploid_mesh.actions.overview import Check
+from diploid_mesh.actions.rounds import Round
+from diploid_mesh.dialer import Dialer
 from diploid_mesh.directory import own
 from diploid_mesh.directory.identity import Identity
 from diploid_mesh.directory.vault import Vault
@@ -17,27 +20,28 @@ from diploid_mesh.errors import ConfigError, MeshError, StoreError
 from diploid_mesh.node import Node
 from diploid_mesh.protocol import packets, signing
 from diploid_mesh.protocol.frames import Frame
-from diploid_mesh.runtime import open_node
+from diploid_mesh.runtime import allow_many_connections, open_node
 from diploid_mesh.settings import Settings
 from diploid_mesh.store import telegram
 from diploid_mesh.store.messages import new_id
 from diploid_mesh.text import one_line
 
-_AT_ONCE = 32
+#: Is told how far the checks have come.
+Report = Callable[[str], None]
+
 _NOTICEABLE_SKEW = 30.0
 
 
-async def examine(values: Settings, config: Path | None) -> AsyncIterator[Check]:
+async def examine(
+    values: Settings, config: Path | None, report: Report = lambda text: None
+) -> AsyncIterator[Check]:
     vault = Vault(values.vault_path)
     if config:
         document = await asyncio.to_thread(files.read_yaml, config)
         if "harness" in document:
             yield await _check_on_a_thread("harness", partial(_harness, config, document["harness"]))
-    usable: list[Identity] = []
-    for name in await asyncio.to_thread(vault.names):
-        check = await _check_on_a_thread(f"identity {name}", partial(_identity, vault, name))
-        if check.ok:
-            usable.extend(filter(None, [vault.get(name)]))
+    checks, usable = await asyncio.to_thread(_check_identities, vault)
+    for check in checks:
         yield check
     async with AsyncExitStack() as stack:
         try:
@@ -46,13 +50,14 @@ async def examine(values: Settings, config: Path | None) -> AsyncIterator[Check]
             yield overview.failed("key", error)
             return
         try:
-            node = await stack.enter_async_context(open_node(values))
+            dialer = Dialer(known_origins=len(usable))
+            node = await stack.enter_async_context(open_node(values, dialer=dialer))
         except (ConfigError, StoreError) as error:
             yield overview.failed("store", error)
             return
         for check in await overview.health(node):
             yield check
-        yield await _check_on_a_thread("permissions", partial(_permissions, node))
+        yield await _check_on_a_thread("permissions", partial(_permissions, node, usable))
         if await guarding.has_finding(node):
             yield await overview.check("agent asks", partial(guarding.finding, node))
         is_polling, problem = await node.store.read(telegram.polling)
@@ -61,36 +66,54 @@ async def examine(values: Settings, config: Path | None) -> AsyncIterator[Check]
         elif is_polling:
             yield Check("telegram", True, "the bot takes the operators' commands")
         yield await overview.check("own url", partial(_own_url, node))
-        slots = asyncio.Semaphore(_AT_ONCE)
+        peers = [peer for peer in usable if peer.name != node.name and not peer.guest]
+        async for check in _check_peers(node, peers, report):
+            yield check
 
-        async def visit(peer: Identity) -> Check:
-            async with slots:
-                return await overview.check(f"peer {peer.name}", partial(_peer, node, peer))
 
-        for task in [
-            asyncio.create_task(visit(peer)) for peer in usable if peer.name != node.name and not peer.guest
-        ]:
-            yield await task
+async def _check_peers(node: Node, peers: list[Identity], report: Report) -> AsyncIterator[Check]:
+    allow_many_connections()
+    visits, done = Round(node, peers), itertools.count(1)
+
+    async def visit(peer: Identity) -> Check:
+        check = await overview.check(f"peer {peer.name}", partial(_peer, node, peer, visits))
+        report(f"checked {next(done)} of {len(peers)} peers")
+        return check
+
+    async for check in visits.visit_all(visit):
+        yield check
+
+
+def _check_identities(vault: Vault) -> tuple[list[Check], list[Identity]]:
+    """Also returns those that are usable."""
+    checks, usable = [], []
+    for name in vault.names():
+        try:
+            identity = vault.get(name)
+            if identity:
+                checks.append(Check(f"identity {name}", True, _identity(identity)))
+                usable.append(identity)
+        except MeshError as error:
+            checks.append(overview.failed(f"identity {name}", error))
+    return checks, usable
 
 
 async def _check_on_a_thread(name: str, reads_the_disk: Callable[[], str]) -> Check:
     return await overview.check(name, partial(asyncio.to_thread, reads_the_disk))
 
 
-def _identity(vault: Vault, name: str) -> str:
-    identity = vault.get(name)
-    assert identity
+def _identity(identity: Identity) -> str:
     if identity.is_a2a:
         return f"an A2A {'guest' if identity.guest else 'agent'} in {identity.path}"
     return f"{signing.fingerprint(identity.key)} in {identity.path}"
 
 
-def _permissions(node: Node) -> str:
+def _permissions(node: Node, identities: list[Identity]) -> str:
     if node.state_path.stat().st_mode & 0o077:
         raise ConfigError(
             f"{node.state_path}: others can read the messages in it", cure="run chmod 700 on it"
         )
-    for path in (node.own.vault.root, *node.own.vault.root.glob("**/agents/*/identity.yaml")):
+    for path in (node.own.vault.root, *(identity.path for identity in identities)):
         if path.exists() and path.stat().st_mode & 0o002:
             raise ConfigError(
                 f"{path}: anyone can write to it, and so become a peer", cure="run chmod o-w on it"
@@ -109,8 +132,8 @@ async def _own_url(node: Node) -> str:
     return f"we answer at {identity.url}"
 
 
-async def _peer(node: Node, peer: Identity) -> str:
-    found = await probing.probe(node, peer)
+async def _peer(node: Node, peer: Identity, visits: Round) -> str:
+    found = await visits.probe(peer)
     if peer.a2a:
         return "reachable, and takes our calls; mail goes by A2A"
     if found.knows_us is False:

@@ -30,7 +30,7 @@ from diploid_mesh.mail import gate, lifecycle, shelf
 from diploid_mesh.node import state_path
 from diploid_mesh.protocol import signing
 from diploid_mesh.settings import Settings, from_file
-from diploid_mesh.store import archive, copying, keyvalue, opening, peers
+from diploid_mesh.store import archive, copying, keyvalue, lanes, messages, opening, peers
 from diploid_mesh.store.database import Database, Tx
 from diploid_mesh.store.peers import Policy
 from diploid_mesh.store.sqlite import Sqlite
@@ -140,11 +140,13 @@ class Plan:
             if not self._vault.has(self.name):
                 self._plan_own_identity(here)
             return
-        if here == theirs:
-            self._say(f"key: {shown} is here already")
+        if not self._settings.private_key_path and not path.is_relative_to(self._vault.root):
+            is_this_vaults = here == theirs and self._vault.has(self.name)
+            if not is_this_vaults:  # A key in HOME may belong to another vault.
+                path = keys.folders(self._settings)[0] / path.name
+        if _public_key_in(path) == theirs:
+            self._say(f"key: {shown} is in {path} already")
         else:
-            if not self._settings.private_key_path and not path.is_relative_to(self._vault.root):
-                path = keys.folders(self._settings)[0] / path.name  # The one in HOME may be another vault's.
             says = f"key: {shown} goes to {path}"
             if path.exists():
                 says += ", in place of ANOTHER KEY; peers that know only that one will refuse us"
@@ -345,6 +347,10 @@ class Plan:
 
 
 def _hold_all(tx: Tx, name: str) -> bool:
+    """With those whose turn was under way, which would otherwise run again."""
+    for message in messages.with_status(tx, "running", peer=name, limit=_SLICE):
+        lifecycle.apply(tx, message, "try_again")
+        lanes.release(tx, message)
     has_held = False
     while gate.hold_some(tx, name, _SLICE) > 0:
         has_held = True

@@ -5,7 +5,7 @@ has not come by then keeps what we knew of it, and goes first the next time.
 """
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from diploid_mesh.actions import probing
@@ -24,7 +24,7 @@ TIME_LIMIT = 2.5
 _AT_ONCE = 64
 
 
-async def renew(node: Node) -> None:
+async def renew(node: Node, report: Callable[[str], None] = lambda text: None) -> None:
     identities, _ = await asyncio.to_thread(node.own.vault.survey)
     others = [peer for peer in identities if (peer.url or peer.via) and peer.name != node.name]
     stale = await node.store.read(_stale, others)
@@ -33,6 +33,7 @@ async def renew(node: Node) -> None:
     async def call(remaining: Iterator[Identity]) -> None:
         for peer in remaining:
             heard[peer.name] = await _ask(node, peer)
+            report(f"asked {len(heard)} of {len(stale)} peers")
 
     with suppress(TimeoutError):
         async with asyncio.timeout(TIME_LIMIT), asyncio.TaskGroup() as callers:

@@ -21,6 +21,9 @@ from diploid_mesh.text import printable
 Body = Callable[..., Coroutine[Any, Any, None]]
 Callback = Callable[..., None]
 
+#: Fitting a row to the terminal takes some milliseconds.
+_MOST_ROWS_FITTED = 100
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
@@ -110,6 +113,10 @@ def echo_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     from rich.table import Table
     from rich.text import Text
 
+    rows = list(rows)
+    if len(rows) > _MOST_ROWS_FITTED:
+        _echo_columns([header, *rows])
+        return
     table = Table(*header, box=None, pad_edge=False)
     for column in table.columns:
         column.overflow = "fold"
@@ -117,3 +124,11 @@ def echo_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         table.add_row(*(Text(printable(cell)) for cell in row))
     console = Console()
     Console(width=None if console.is_terminal else 1000).print(table)
+
+
+def _echo_columns(rows: Sequence[Sequence[str]]) -> None:
+    from rich.cells import cell_len, set_cell_size
+
+    cells = [[" ".join(printable(cell).split()) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    click.echo("\n".join("  ".join(map(set_cell_size, row, widths)).rstrip() for row in cells))

@@ -7,6 +7,7 @@ import click
 
 from diploid_mesh import files
 from diploid_mesh.actions import control, membership, overview, roll_call, teams
+from diploid_mesh.cli import progress
 from diploid_mesh.cli.common import echo, echo_json, echo_table, json_option, with_node, with_settings
 from diploid_mesh.directory import own
 from diploid_mesh.directory.identity import Identity
@@ -68,7 +69,9 @@ async def list_peers(settings: Settings, as_json: bool) -> None:
     vault = Vault(settings.vault_path)
     if settings.agent_name or len(own.local_names(settings, vault)) == 1:
         async with open_peer(settings) as node:
-            found = await overview.peers(node, ask=True)
+            with progress.shown("reading the vault") as report:
+                await roll_call.renew(node, report)
+                found = await overview.peers(node)
             for candidate in await node.store.read(candidates, vault):
                 see = f"diploid-mesh peers candidates --name {node.name}"
                 echo(f"{candidate.name} was found on the network; see `{see}`", err=True)

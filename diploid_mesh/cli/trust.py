@@ -7,6 +7,7 @@ import click
 
 from diploid_mesh.actions import doctor as examining
 from diploid_mesh.actions import pairing, rotation, teams
+from diploid_mesh.cli import progress
 from diploid_mesh.cli.common import echo, echo_json, json_option, with_node, with_settings
 from diploid_mesh.node import Node
 from diploid_mesh.protocol import addresses, invites, signing
@@ -108,9 +109,11 @@ async def doctor(settings: Settings, as_json: bool) -> None:
     """Check key, vault, store, URL, registry, harness and each peer. Exits 1 if anything fails."""
     config: Path | None = click.get_current_context().params["config"]
     checks = []
-    async for check in examining.examine(settings, config):
-        checks.append(check)
-        if not as_json:
+    with progress.shown("checking this peer and its vault") as report:
+        async for check in examining.examine(settings, config, report):
+            checks.append(check)
+    if not as_json:
+        for check in checks:
             echo(f"{'ok  ' if check.ok else 'FAIL'}  {check.name}: {check.detail}")
             if check.cure:
                 echo(f"      cure: {check.cure}")

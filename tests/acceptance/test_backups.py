@@ -1,5 +1,6 @@
 """`backup` and `restore`, on an empty machine and over a peer that has lived on."""
 
+import asyncio
 import json
 import shutil
 import sqlite3
@@ -12,9 +13,9 @@ from diploid_mesh.errors import ConfigError
 from diploid_mesh.store import schema
 from diploid_mesh.store.sqlite import Sqlite
 from tests.support.cli import cli
-from tests.support.nodes import stored
+from tests.support.nodes import Scripted, stored
 from tests.support.outsider import Outsider, http
-from tests.support.waiting import until
+from tests.support.waiting import eventually, until
 
 
 def edit(path, script):
@@ -76,10 +77,12 @@ async def test_a_restore_asks_first_and_lets_nobody_back_in(nodes, vault, store_
     def run(*arguments, **options):
         return cli(*arguments, "--vault", vault, env={"MESH_STORE_URL": store_url}, **options)
 
-    lin, backup = await nodes.open("lin"), tmp_path / "lin.db"
+    busy = Scripted(lambda turn, message: asyncio.Event().wait())
+    lin, backup = await nodes.open("lin", host=busy, max_parallel_turns=3), tmp_path / "lin.db"
     ada, bea, eve = (Outsider(name).enrol(vault) for name in ("ada", "bea", "eve"))
     for sender in (ada, bea, eve):
         await sender.tell(lin, id="before")
+    await eventually(lambda: len(busy.messages) == 3)
     run("backup", backup)
     await ada.tell(lin, id="after")
     assert "stop them first" in run("restore", backup, "--yes", status=1).stderr
@@ -99,9 +102,10 @@ async def test_a_restore_asks_first_and_lets_nobody_back_in(nodes, vault, store_
     assert (vault / "keys/lin.pem").read_bytes() == key and not Vault(vault).has("eve")
     assert (vault / "state/lin/token").read_text() == "a-newer-token"
 
-    lin = await nodes.open("lin")
+    lin = await nodes.open("lin", host=busy)
+    await eventually(lambda: len(busy.messages) == 4)
     assert [(m.peer, m.status) for m in await stored(lin)] == [
-        ("ada", "pending"),
+        ("ada", "running"),
         ("bea", "held"),
         ("eve", "held"),
     ]

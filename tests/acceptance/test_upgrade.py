@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import shutil
 import signal
 from contextlib import suppress
 
@@ -65,9 +64,8 @@ def test_a_released_store_and_its_backup_carry_on(fleet, vault, store_url, tmp_p
         "queued": "queued",
     }
 
-    (tmp_path / "restored").mkdir()
-    shutil.copy(tmp_path / "backup.db", tmp_path / "restored/store.db")
     restored = fleet.peer("lin", state_path=tmp_path / "restored", **MEMORY)
+    assert "eve is on hold" in restored.quickly("restore", tmp_path / "backup.db").stdout
     assert statuses(restored.log()) == statuses(before)
     assert "Hello" in restored.quickly("recall", "hello").stdout
 

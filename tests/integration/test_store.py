@@ -135,6 +135,7 @@ async def test_sqlite_files_and_the_key_are_private_under_any_umask(nodes, ada, 
 
 
 async def test_sqlite_names_a_damaged_file_and_leaves_it_alone(nodes, tmp_path):
+    await nodes.open("lin", "client")  # For its key.
     path = tmp_path / "store.db"
     path.write_bytes(b"not a database" * 100)
     with pytest.raises(StoreError, match=r"store\.db: file is not a database"):

@@ -1,17 +1,24 @@
-"""Metrics, and the space that a store takes."""
+"""Metrics, the space that a store takes, and a vault of many peers."""
 
 import asyncio
+import json
+import os
+import pty
+import socket
 import sqlite3
+import subprocess
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from diploid_mesh import __version__
 from diploid_mesh.mail import lifecycle, retention
+from tests.support.cli import cli
 from tests.support.nodes import Scripted, stored
 from tests.support.outsider import Outsider, http
+from tests.support.processes import COMMAND, free_port
 from tests.support.waiting import eventually
 
 
@@ -75,3 +82,42 @@ async def test_a_pruned_store_gives_its_space_back(nodes, vault, is_old):
     await retention.prune(lin.store, 30, now=time.time() + 31 * retention.DAY)
     assert path.stat().st_size < 1_000_000
     assert [len(message.body) for message in await stored(lin)] == [500_000]
+
+
+async def test_doctor_and_the_list_account_for_each_of_many_peers(nodes, vault):
+    await nodes.open("lin", listen=True), await nodes.open("up", listen=True)
+    refusing = f"http://127.0.0.1:{free_port()}/"
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        for number in range(70):
+            Outsider(f"down{number}").enrol(vault, refusing)
+            Outsider(f"silent{number}").enrol(vault, f"http://127.0.0.1:{silent.getsockname()[1]}/")
+        ran = await asyncio.to_thread(cli, "doctor", "--json", "--name", "lin", "--vault", vault, status=1)
+    said = [
+        check["detail"] for check in json.loads(ran.stdout)["checks"] if check["name"].startswith("peer ")
+    ]
+    starts = ("unreachable: cannot reach", "unreachable: no answer", "not asked", "reachable")
+    refused, silent, not_asked, up = (sum(detail.startswith(start) for detail in said) for start in starts)
+    assert (refused, silent + not_asked, up) == (70, 70, 1) and 32 <= silent < 64
+
+    ran = await asyncio.to_thread(cli, "peers", "list", "--name", "lin", "--vault", vault)
+    header, *rows = ran.stdout.splitlines()
+    assert len(rows) == 141 and {row.index("SHA256:") for row in rows} == {header.index("FINGERPRINT")}
+
+
+@pytest.mark.parametrize(
+    ("command", "progress"), [("doctor", "checked 1 of 1 peers"), ("peers list", "asked 1 of 1 peers")]
+)
+def test_a_terminal_shows_progress(vault, command, progress):
+    cli("init", "--name", "lin", "--vault", vault)
+    Outsider("down").enrol(vault, f"http://127.0.0.1:{free_port()}/")
+    screen, terminal = pty.openpty()
+    words, shown = [COMMAND, *command.split(), "--json", "--vault", vault], b""
+    with subprocess.Popen(
+        words, stdout=subprocess.PIPE, stderr=terminal, env=os.environ | {"TERM": "xterm"}
+    ) as process:
+        os.close(terminal)
+        with os.fdopen(screen, "rb", buffering=0) as reading, suppress(OSError):  # Linux ends it with EIO.
+            for piece in iter(lambda: reading.read(4096), b""):
+                shown += piece
+        assert json.load(process.stdout)
+    assert progress in shown.decode()

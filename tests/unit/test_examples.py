@@ -1,6 +1,7 @@
 """What we ship as examples loads, and the settings page is complete."""
 
 import re
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -43,3 +44,10 @@ def test_the_architecture_page_follows_a_message_through_at_most_eight_real_file
         files = re.findall(r"^\d+\. `([\w/]+\.py)`", section, re.MULTILINE)
         assert 0 < len(files) <= 8
         assert all((ROOT / "diploid_mesh" / name).exists() for name in files)
+
+
+def test_the_install_lines_name_real_extras():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    for page in ("README.md", "docs/upgrading.md"):
+        [named] = re.findall(r"^uv tool install .*'\.\[(.+)\]'", (ROOT / page).read_text(), re.MULTILINE)
+        assert set(named.split(",")) <= set(extras)

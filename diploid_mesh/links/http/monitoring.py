@@ -1,7 +1,6 @@
 """`/healthz` for anyone, and `/metrics` for the holder of the token."""
 
 import asyncio
-import math
 import time
 from collections.abc import Iterator, Mapping
 
@@ -13,7 +12,6 @@ from prometheus_client.core import (
     InfoMetricFamily,
     Metric,
 )
-from prometheus_client.utils import floatToGoString
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Route
@@ -77,8 +75,9 @@ class _Measured:
 def _turn_times(tx: Tx) -> Metric:
     times = turns.times(tx)
     buckets = []
-    for bound in (*turns.TIME_BOUNDS, math.inf):
-        buckets.append((floatToGoString(bound), sum(row.turns for row in times if row.up_to <= bound)))
+    for bound in turns.TIME_BOUNDS:
+        buckets.append((f"{bound:.1f}", sum(row.turns for row in times if row.up_to <= bound)))
+    buckets.append(("+Inf", sum(row.turns for row in times)))
     seconds = sum(row.seconds for row in times)
     return HistogramMetricFamily("mesh_turn_seconds", "How long turns took", buckets, seconds)
 
