@@ -30,7 +30,7 @@ ID_MEMORY = 7 * DAY
 _NOTICE_MEMORY = 3 * DAY
 #: How long an upload that has stopped, or a folder that no message has claimed, is kept.
 _ABANDONED_AFTER = DAY
-_SLICE = 500
+_SLICE = 100
 #: Other processes poll for the write lock, and would never find it free.
 _REST_BETWEEN_SLICES = 0.05
 #: After these, the writes that are in the way finish it in their own time.
