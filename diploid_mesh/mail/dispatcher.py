@@ -90,6 +90,9 @@ class Dispatcher(Workers[Message, Turn]):
         #: The time limit of each turn that runs here, by its message. Bringing one forward stops that turn.
         self._limits: dict[int, asyncio.Timeout] = {}
 
+    def calls_for_a_look(self, tx: Tx) -> bool:
+        return not inbox.is_hosted(tx) or bool(requests.to_be_stopped(tx))
+
     def looked(self, tx: Tx) -> None:
         if not inbox.is_hosted(tx):
             inbox.note_hosted(tx)

@@ -65,6 +65,10 @@ class Workers(ABC, Generic[Item, Job]):
     def looked(self, tx: Tx) -> None:
         """Runs in each periodic look for work."""
 
+    def calls_for_a_look(self, tx: Tx) -> bool:
+        """Whether `looked` would do anything."""
+        return False
+
     def among(self) -> Collection[str] | None:
         """The lanes to work on; None is all."""
         return None
@@ -78,15 +82,16 @@ class Workers(ABC, Generic[Item, Job]):
         with self._store.watch(*self.topics) as watch:
             self._due = watch.event
             while True:
+                pause = _LOOK_EVERY
                 try:
                     if self._tasks or self.among() != ():
-                        await self._store.write(self._look)
+                        pause = await self._look_if_needed()
                     problem = None
                 except StoreError as error:
                     if str(error) != problem:
                         log.error("%s", error)
                     problem = str(error)
-                await watch.wait(_LOOK_EVERY)
+                await watch.wait(pause)
 
     async def drain(self, timeout: float) -> None:
         """Start nothing more, wait for what runs, then cut it off."""
@@ -104,15 +109,41 @@ class Workers(ABC, Generic[Item, Job]):
             await asyncio.gather(*self._tasks, return_exceptions=True)
             self._look_again_in(None)
 
-    def _look(self, tx: Tx) -> None:
+    async def _look_if_needed(self) -> float:
+        """Most looks would find nothing, and a read holds up no writer. Returns the next pause."""
+
+        def glance(tx: Tx) -> tuple[bool, float | None]:
+            is_needed = (
+                lanes.need_attention(tx, self._direction, limit=self._limit, among=self.among())
+                or bool(self._claims_to_take_over(tx))
+                or self.calls_for_a_look(tx)
+            )
+            return is_needed, lanes.seconds_to_next_due(tx, self._direction)
+
+        is_needed, next_due = await self._store.read(glance)
+        if is_needed:
+            await self._store.write(self._look)
+        elif next_due is not None:
+            return min(next_due + 0.002, _LOOK_EVERY)
+        return _LOOK_EVERY
+
+    def _claims_to_take_over(self, tx: Tx) -> list[lanes.Claim]:
+        claims = lanes.others_claims(tx, self._direction)
+        if not claims:
+            return []
         living = tx.living()
+        found = []
+        for claim in claims:
+            is_stalled = claim.is_overdue and self.takes_overdue_claims
+            if is_stalled or claim.owner not in living:
+                found.append(claim)
+        return found
+
+    def _look(self, tx: Tx) -> None:
         self.looked(tx)
         lanes.renew(tx, self._direction)
         lanes.end_rests_from_the_future(tx, self._direction)
-        for claim in lanes.others_claims(tx, self._direction):
-            is_stalled = claim.is_overdue and self.takes_overdue_claims
-            if claim.owner in living and not is_stalled:
-                continue
+        for claim in self._claims_to_take_over(tx):
             # On PostgreSQL, a process that could not reach the store returns under a new owner name.
             cut: Cut = "store outage" if is_same_process(claim.owner, tx.owner) else "crash"
             self.interrupted(tx, self.load(tx, claim.seq), cut)

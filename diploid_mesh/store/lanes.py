@@ -23,11 +23,14 @@ Direction = Literal["in", "out", "frames"]
 
 #: How long a claim lasts if its owner does not renew it.
 CLAIM_SECONDS = 10.0
+_RENEW_SECONDS = CLAIM_SECONDS / 3
 #: Announced when any lane begins a rest.
 RESTED = "a lane rests"
 
 _THIS = "direction = :direction AND name = :name"
 _TIME_IS_UP = "(due_at <= :now OR written_at > :now + 1)"
+_TO_RENEW = "owner = :owner AND written_at NOT BETWEEN :stale AND :now"
+_RESTS_IN_THE_FUTURE = "owner IS NULL AND written_at > :now + 1"
 _ITEMS = {
     "in": "FROM messages WHERE direction = 'in' AND lane = :name",
     "out": "FROM messages WHERE direction = 'out' AND lane = :name",
@@ -131,14 +134,27 @@ def is_first(tx: Tx, item: Item) -> bool:
 def renew(tx: Tx, direction: Direction) -> None:
     """Extend those of our claims that are a third used up."""
     tx.run(
-        "UPDATE lanes SET due_at = :due_at, written_at = :now WHERE direction = :direction "
-        "AND owner = :owner AND written_at NOT BETWEEN :stale AND :now",
+        f"UPDATE lanes SET due_at = :due_at, written_at = :now WHERE direction = :direction AND {_TO_RENEW}",
         direction=direction,
         owner=tx.owner,
         due_at=tx.now + CLAIM_SECONDS,
-        stale=tx.now - CLAIM_SECONDS / 3,
+        stale=tx.now - _RENEW_SECONDS,
         now=tx.now,
     )
+
+
+def need_attention(tx: Tx, direction: Direction, *, limit: int, among: Collection[str] | None) -> bool:
+    """Whether `claim`, `renew` or `end_rests_from_the_future` would change anything."""
+    if _due(tx, direction, limit, among):
+        return True
+    row = tx.one(
+        f"SELECT 1 FROM lanes WHERE direction = :direction AND ({_TO_RENEW} OR {_RESTS_IN_THE_FUTURE})",
+        direction=direction,
+        owner=tx.owner,
+        stale=tx.now - _RENEW_SECONDS,
+        now=tx.now,
+    )
+    return row is not None
 
 
 def others_claims(tx: Tx, direction: Direction) -> list[Claim]:
@@ -242,7 +258,7 @@ def end_rests_from_the_future(tx: Tx, direction: Direction) -> None:
     """After the clock has been set back."""
     tx.run(
         "UPDATE lanes SET due_at = :now, not_before = :now, written_at = :now, failing_since = NULL "
-        "WHERE direction = :direction AND owner IS NULL AND written_at > :now + 1",
+        f"WHERE direction = :direction AND {_RESTS_IN_THE_FUTURE}",
         direction=direction,
         now=tx.now,
     )

@@ -68,11 +68,11 @@ async def test_workers_that_keep_dying_fail_healthz_and_carry_on_once_they_can(n
         raise RuntimeError("a defect")
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(workers, "looked", defective)
+        patch.setattr(workers, "calls_for_a_look", defective)
         await eventually(lambda: name in lin.tasks.deaths and lin.tasks.deaths[name].keeps_dying)
         assert (await healthz(lin)).status_code == 503
         assert f"the {name} keeps dying (RuntimeError: a defect)" in await failing(command, "tasks")
-        patch.setattr(workers, "looked", lambda self, tx: looks.append(1))
+        patch.setattr(workers, "calls_for_a_look", lambda self, tx: looks.append(1))
         await eventually(lambda: looks)
 
 
