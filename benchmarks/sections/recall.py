@@ -2,7 +2,7 @@
 30,000 made-up words, so that most queries hold very common ones. With MiniLM, the model encodes each query,
 but random vectors stand in for those of the entries, which would take it half an hour. The first recall,
 which loads the model and the vectors, is left out. Agreement is the share of the ten best by exhaustive BM25
-that recall returns too, without MiniLM; the entries are dated an hour apart, so none gains from another."""
+that recall returns too, without MiniLM."""
 
 import itertools
 import os
@@ -63,9 +63,7 @@ async def _fill(bench: Bench, texts: list[list[str]]) -> None:
     def fill(tx: Tx, start: int) -> None:
         for number, words in enumerate(texts[start : start + 5000], start):
             content = " ".join(words)
-            entry = entries.checked(
-                source="ada", content=content, tags=[], key=f"m-{number}", time=number * 3600
-            )
+            entry = entries.checked(source="ada", content=content, tags=[], key=f"m-{number}", time=0)
             entries.write_own(tx, entry, words)
         chance = random.Random(start)
         memories.save_vectors(tx, {seq: chance.randbytes(384) for seq in memories.without_vectors(tx, 5000)})

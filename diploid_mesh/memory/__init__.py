@@ -13,5 +13,6 @@ entry's author changes it. Read the modules in this order:
     search       recall by words, which `terms` makes from text
     semantic     recall by meaning, where there is a model
     ranking      the order of what those two find
+    neighbours   what an entry gains from those saved beside it
     upkeep       expiry, and indexing again after a migration
 """

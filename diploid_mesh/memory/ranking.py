@@ -2,9 +2,7 @@
 
 1. An entry scores by its words and, where there is a model, by its meaning. The two have different scales, so
    each is divided by its spread among the best entries before they are added.
-2. Notes that an author saves in a row tend to be on one matter, and only one of them may name it. So a match
-   that was saved beside one of the best moves part of the way up to it. It never passes it, and an entry that
-   does not match by itself gains nothing, which is why unrelated notes come to little harm.
+2. A match gains from its `neighbours`. An entry that does not match by itself gains nothing.
 3. Our own entries and those of aligned peers count a little more.
 4. Copies become one.
 
@@ -15,7 +13,7 @@ import math
 from collections.abc import Collection
 from typing import Protocol
 
-from diploid_mesh.memory import copies
+from diploid_mesh.memory import copies, neighbours
 from diploid_mesh.memory.search import Matches
 from diploid_mesh.store import memories, memory_index
 from diploid_mesh.store.database import Tx
@@ -29,10 +27,6 @@ _LEAST_COSINE = 0.25
 _LEAST_SPREAD = 0.1
 
 _LEADERS = 5
-#: The part of the way that an entry moves up, by how many places after a leader it was saved.
-_PULL = {-2: 0.4, -1: 0.4, 1: 0.6, 2: 0.4}
-_IN_A_ROW_SECONDS = 600.0
-
 _ALIGNED_BOOST = 1.15
 # Enough that copies leave room for other entries.
 _SHORTLIST = 200
@@ -117,13 +111,10 @@ def _spread(values: list[float]) -> float:
 
 def _gains_of_neighbours(tx: Tx, scorer: _Scorer, scores: dict[int, float]) -> dict[int, float]:
     """The new scores of the leaders' neighbours."""
-    pulls = []
-    for leader in ranked(scores)[:_LEADERS]:
-        for place, seq in memories.saved_beside(tx, leader, max(_PULL), _IN_A_ROW_SECONDS).items():
-            pulls.append((seq, _PULL[place], scores[leader]))
-    own = scorer.scores(tx, {seq for seq, _, _ in pulls})
+    pulls = neighbours.pulls(tx, ranked(scores)[:_LEADERS])
+    own = scorer.scores(tx, {pull.seq for pull in pulls})
     raised = dict(own)
-    for seq, pull, leaders_score in pulls:
+    for seq, leader, share in pulls:
         if seq in own:
-            raised[seq] = max(raised[seq], own[seq] + pull * (leaders_score - own[seq]))
+            raised[seq] = max(raised[seq], own[seq] + share * (scores[leader] - own[seq]))
     return raised

@@ -71,6 +71,11 @@ def of_topic(text: str) -> list[str]:
     return of_prose_topic(_IDENTIFIER.sub(_spelled_out, text))
 
 
+def telling(stems: list[str]) -> list[str]:
+    """Of terms that are already made, those that not every English sentence has."""
+    return [stem for stem in stems if stem not in _STOPPED]
+
+
 # The local encoder uses these two. Its vectors must stay comparable with those of every release.
 
 

@@ -162,14 +162,14 @@ def expired(tx: Tx, limit: int) -> list[tuple[str, str]]:
     return [(source, key) for source, key in tx.all(query, now=tx.now, limit=limit)]
 
 
-def saved_beside(tx: Tx, seq: int, reach: int, seconds: float) -> dict[int, int]:
+def saved_around(tx: Tx, seq: int, reach: int, seconds: float) -> dict[int, int]:
     """The seqs of what the same author saved within `reach` places and `seconds` of this entry, by place:
-    -1 is just before it, and 1 just after."""
+    0 is the entry, -1 is just before it, and 1 just after."""
     row = tx.one("SELECT source, version, written_at FROM memories WHERE seq = :seq", seq=seq)
     if row is None:
         return {}
     source, version, written_at = row
-    found = {}
+    found = {0: seq}
     for side, order in ((-1, "< :version ORDER BY version DESC"), (1, "> :version ORDER BY version")):
         query = (
             f"SELECT seq, written_at FROM memories WHERE source = :source AND version {order} LIMIT {reach}"

@@ -9,9 +9,11 @@ import pytest
 
 from benchmarks.sections.writes import counted_writes
 from diploid_mesh import node as node_module
+from diploid_mesh.actions import sending
 from diploid_mesh.errors import MeshError
+from diploid_mesh.mail import workers
+from diploid_mesh.mail.drafts import Caller, Draft
 from diploid_mesh.memory import entries, exchange, receiving, shared, terms
-from diploid_mesh.memory.exchange import Exchange
 from diploid_mesh.store import frames, memories, memory_index, schema
 from diploid_mesh.store.postgres import Postgres
 from diploid_mesh.store.sqlite import Sqlite
@@ -149,17 +151,26 @@ async def test_code_is_found_by_its_words_in_any_style_and_either_direction(alon
 
 
 @pytest.mark.both_databases
-async def test_a_match_gains_from_what_its_author_saved_beside_it(alone):
+async def test_a_match_gains_from_a_related_note_that_its_author_saved_beside_it(alone):
     ada = await alone()
-    best, beside = "Why does the checkout time out?", "The checkout waits for a lock on the stock table"
-    await saved_earlier(ada, "The checkout has a blue button, as it has had for many years now", 9000)
+    best, short = "Why does the checkout time out? The stock table?", "The checkout is new"
+    beside = "The checkout waits for a lock on the stock table"
+    await saved_earlier(ada, "The checkout reads the stock table, as it has for many years now", 9000)
     await saved_earlier(ada, best, 5000)
-    await saved_earlier(ada, "Our checkout takes cards of every kind that we know of", 5000, source="lin")
+    await saved_earlier(ada, "Our checkout has a stock table with goods of every kind", 5000, source="lin")
     await saved_earlier(ada, beside, 4990)
-    await saved_earlier(ada, "Lunch is at noon", 4980)
-    await saved_earlier(ada, "The checkout is new", 0)
+    await saved_earlier(ada, "The lock is held by the nightly report", 4980)
+    await saved_earlier(ada, short, 2000)
     found = await contents(ada, "checkout time out")
-    assert found[:3] == [best, beside, "The checkout is new"] and len(found) == 5
+    assert found[:3] == [best, beside, short] and len(found) == 5
+
+    best, unrelated = (
+        "Refunds fail at weekends",
+        "Our checkout has a blue button, which marketing chose last year",
+    )
+    for content in (best, unrelated):
+        await saved_earlier(ada, content, 0)
+    assert (await contents(ada, "checkout refunds weekends"))[:2] == [best, short]
 
 
 @pytest.mark.both_databases
@@ -208,21 +219,15 @@ async def test_entries_stored_before_are_indexed_again_and_checked(alone, nodes,
     assert await ada.node.store.read(memory_index.corpus_size) == (0, 0)
 
 
-async def test_no_write_without_a_change(peer):
+async def test_no_write_without_a_change_while_mail_flows(peer, monkeypatch):
+    monkeypatch.setattr(exchange, "_VAULT_SECONDS", 0.02)
+    monkeypatch.setattr(workers, "_LOOK_EVERY", 0.02)
     ada, lin = await peer("ada"), await peer("lin")
     await ada.remember(FACT, expires="1d")
     await holds(lin, FACT)
-    idle = Exchange(ada)
-    await idle._step()  # It greets.
-
-    async def steps_write_nothing():
-        with counted_writes(ada.node.store) as writes:
-            for _ in range(3):
-                await idle._step()
-                await asyncio.sleep(0.05)
-        return writes.total == 0
-
-    await eventually(steps_write_nothing, patience=20)
+    await met(ada, 1)
     with counted_writes(ada.node.store) as writes:
-        await ada.remember("Something new")
-    assert writes.total > writes.empty == 0
+        for _ in range(3):
+            await sending.send(lin.node, Draft("ada", "news", reply="no"), Caller())
+            await asyncio.sleep(0.15)  # Longer than the exchange pauses.
+    assert writes.total >= 3 and writes.empty == 0
