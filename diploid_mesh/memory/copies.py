@@ -68,7 +68,7 @@ class _Group:
 
     def takes(self, entry: Entry, search_terms: set[str]) -> bool:
         # Most entries fail here, and their text need not be split again.
-        if len(self._distinct & search_terms) < len(self._distinct) / 2:
+        if len(self._distinct & search_terms) < 0.7 * len(self._distinct):
             return False
         if entry.content == self._content:
             return True

@@ -20,9 +20,11 @@ _SHARES = {-2: 0.4, -1: 0.4, 1: 0.6, 2: 0.4}
 # A run is what was saved within so many places and seconds of the leader.
 _RUN_PLACES = 5
 _RUN_SECONDS = 600.0
-# Turns of a conversation have about 0.12, and shuffled notes 0.02.
-_FULL_COHESION = 0.04
+# Turns of a conversation have about 0.06, and shuffled notes 0.01.
+_FULL_COHESION = 0.02
 _TERMS_COMPARED = 40
+# The weight of a term that one entry in 150 has. A rarer one counts no more.
+_RARE = 5.0
 
 
 class Pull(NamedTuple):
@@ -34,37 +36,43 @@ class Pull(NamedTuple):
 
 def pulls(tx: Tx, leaders: list[int]) -> list[Pull]:
     runs = {leader: memories.saved_around(tx, leader, _RUN_PLACES, _RUN_SECONDS) for leader in leaders}
-    vectors = _unit_vectors(tx, {seq for run in runs.values() for seq in run.values()})
+    cohesions = _cohesions(tx, runs)
     found = []
     for leader, run in runs.items():
-        cohesion = _cohesion([vectors[run[place]] for place in sorted(run) if run[place] in vectors])
-        strength = min(cohesion / _FULL_COHESION, 1.0) ** 2
+        strength = min(cohesions[leader] / _FULL_COHESION, 1.0) ** 2
         for place, share in _SHARES.items():
             if place in run:
                 found.append(Pull(run[place], leader, share * strength))
     return found
 
 
-def _unit_vectors(tx: Tx, seqs: set[int]) -> dict[int, dict[str, float]]:
-    """Each entry's first telling terms, weighted by their rarity."""
-    chosen = {}
-    for seq, words in memory_index.terms_of(tx, seqs).items():
-        chosen[seq] = set(terms.telling(words)[:_TERMS_COMPARED])
-    frequencies = memory_index.frequencies(tx, set().union(*chosen.values()))
+def _cohesions(tx: Tx, runs: dict[int, dict[int, int]]) -> dict[int, float]:
+    """Of each run: the mean share of terms that an entry has in common with the next, weighted by rarity."""
+    telling = {}
+    for seq, words in memory_index.terms_of(
+        tx, {seq for run in runs.values() for seq in run.values()}
+    ).items():
+        telling[seq] = set(terms.telling(words)[:_TERMS_COMPARED])
+    pairs = {}
+    shared: set[str] = set()
+    for leader, run in runs.items():
+        in_order = [telling[run[place]] for place in sorted(run) if telling.get(run[place])]
+        pairs[leader] = list(itertools.pairwise(in_order))
+        for one, following in pairs[leader]:
+            shared |= one & following
+    rarities = _rarities(tx, shared)
+
+    cohesions = dict.fromkeys(runs, 0.0)
+    for leader in runs:
+        for one, following in pairs[leader]:
+            likeness = sum(rarities[term] for term in one & following) / math.sqrt(len(one) * len(following))
+            cohesions[leader] += likeness / len(pairs[leader])
+    return cohesions
+
+
+def _rarities(tx: Tx, wanted: set[str]) -> dict[str, float]:
+    """From 0, for a term that every entry has, to 1."""
     total = memory_index.corpus_size(tx).entries
-    weights = {term: bm25.weight(having, total) for term, having in frequencies.items()}
-    vectors = {}
-    for seq, distinct in chosen.items():
-        length = math.hypot(*(weights[term] for term in distinct))
-        vectors[seq] = {term: weights[term] / length for term in distinct}
-    return vectors
-
-
-def _cohesion(run: list[dict[str, float]]) -> float:
-    """The mean cosine of each entry with the next."""
-    if len(run) < 2:
-        return 0.0
-    total = 0.0
-    for one, following in itertools.pairwise(run):
-        total += sum(one[term] * following[term] for term in one.keys() & following.keys())
-    return total / (len(run) - 1)
+    rare = min(_RARE, bm25.weight(1, total))
+    frequencies = memory_index.frequencies(tx, wanted)
+    return {term: min(bm25.weight(having, total) / rare, 1.0) ** 2 for term, having in frequencies.items()}

@@ -28,8 +28,8 @@ _LEAST_SPREAD = 0.1
 
 _LEADERS = 5
 _ALIGNED_BOOST = 1.15
-# Enough that copies leave room for other entries.
-_SHORTLIST = 200
+# How many entries beyond the limit are read, in case they are copies or are boosted.
+_SPARE = 40
 
 
 class Meaning(Protocol):
@@ -44,13 +44,24 @@ def best(tx: Tx, matches: Matches, meaning: Meaning | None, aligned: set[str], l
     scorer = _Scorer(matches, meaning)
     scores = scorer.first_scores(tx)
     scores |= _gains_of_neighbours(tx, scorer, scores)
-    found = memories.by_seq(tx, ranked(scores)[:_SHORTLIST])
+    in_order = ranked(scores)
+    size = limit + _SPARE
+    while True:
+        shortlist = _boosted(memories.by_seq(tx, in_order[:size]), scores, aligned)
+        found = copies.merged([(entry, scorer.terms[seq]) for seq, entry in shortlist], limit)
+        used = sum(entry.copies for entry in found)
+        if size >= len(in_order) or used <= size - _SPARE / 2:
+            return found
+        size *= 3  # Copies have taken up the spare places.
+
+
+def _boosted(found: dict[int, Entry], scores: dict[int, float], aligned: set[str]) -> list[tuple[int, Entry]]:
     boosted = {}
     for seq, entry in found.items():
         boosted[seq] = scores[seq]
         if entry.source in aligned:
             boosted[seq] *= _ALIGNED_BOOST
-    return copies.merged([(found[seq], scorer.terms[seq]) for seq in ranked(boosted)], limit)
+    return [(seq, found[seq]) for seq in ranked(boosted)]
 
 
 def ranked(scores: dict[int, float]) -> list[int]:
@@ -81,7 +92,7 @@ class _Scorer:
             self._usual_cosine = sum(cosines) / len(cosines)
             self._meaning_weight = _SHARE_OF_MEANING / _spread(cosines)
             self._word_weight = (1 - _SHARE_OF_MEANING) / _spread([self._by_words[seq] for seq in pool])
-        return self.scores(tx, {*pool, *by_words[:_SHORTLIST]})
+        return self.scores(tx, {*pool, *by_words})
 
     def scores(self, tx: Tx, seqs: Collection[int]) -> dict[int, float]:
         """Of those that match at all."""

@@ -37,8 +37,7 @@ class Comparison:
         rows = numpy.arange(len(self.seqs))
         if len(rows) > _CANDIDATES:
             differing = numpy.bitwise_count(self.signs ^ _signs(self.query[None]))
-            # Adding whole columns is several times quicker than summing each short row.
-            distances = sum(column.astype(numpy.int16) for column in differing.T)
+            distances = differing.sum(axis=0, dtype=numpy.int16)
             rows = numpy.argpartition(distances, _CANDIDATES)[:_CANDIDATES]
         best = numpy.argsort(-self._cosines(rows))[:limit]
         return list(self.seqs[rows[best]].tolist())
@@ -86,7 +85,7 @@ class SemanticIndex:
         return True
 
     def _clear(self) -> None:
-        # Row n of each array is about the same entry, in the order of seq.
+        # Each array has the same entries, in the order of seq.
         self._seqs = numpy.zeros(0, numpy.int64)
         self._vectors = numpy.zeros((0, _DIMENSIONS), numpy.int8)
         self._signs = _signs(self._vectors)
@@ -104,11 +103,12 @@ class SemanticIndex:
             return (
                 numpy.concatenate([self._seqs, numpy.array(list(new), numpy.int64)]),
                 numpy.concatenate([self._vectors, vectors]),
-                numpy.concatenate([self._signs, _signs(vectors)]),
+                numpy.concatenate([self._signs, _signs(vectors)], axis=1),
             )
 
         self._seqs, self._vectors, self._signs = await asyncio.to_thread(extended)
 
 
 def _signs(vectors: NDArray[numpy.int8 | numpy.float32]) -> NDArray[numpy.uint64]:
-    return numpy.packbits(vectors > 0, axis=1).view(numpy.uint64)
+    """A column for each vector, because long rows are several times quicker to add up than short ones."""
+    return numpy.ascontiguousarray(numpy.packbits(vectors > 0, axis=1).view(numpy.uint64).T)
