@@ -19,14 +19,15 @@ from diploid_mesh.memory import terms
 from diploid_mesh.store.memories import Entry
 
 _MOST_ADDED = 0.25
+_LEAST_SHARED_IF_COPY = 0.7
 _LEAST_SHARED_IF_CLOSE = 0.5
 _FILLERS = frozenset(terms.of_text("a an the is are that s also just please note reminder remember fyi"))
 # "t" is what is left of "n't".
 _DECISIVE = frozenset(
     terms.of_text(
-        "no not t cannot never none nor neither without only except unless if until or avoid stop false "
-        "wrong was were previously formerly deprecated nicht kein keine nie ohne ne pas jamais sans non nao nunca "
-        "sin niet geen"
+        "no not t cannot never none nor neither without only except unless if until or avoid stop "
+        "false wrong was were previously formerly deprecated "
+        "nicht kein keine nie ohne ne pas jamais sans non nao nunca sin niet geen"
     )
 )
 _OPERATOR = re.compile(r"[<>=+#%?]|!(?==)|(?<!\w)-(?=\d)")
@@ -68,7 +69,7 @@ class _Group:
 
     def takes(self, entry: Entry, search_terms: set[str]) -> bool:
         # Most entries fail here, and their text need not be split again.
-        if len(self._distinct & search_terms) < 0.7 * len(self._distinct):
+        if len(self._distinct & search_terms) < _LEAST_SHARED_IF_COPY * len(self._distinct):
             return False
         if entry.content == self._content:
             return True

@@ -260,7 +260,7 @@ def _close_to(tx: Tx, entry: Entry) -> list[Close]:
         other = found[seq]
         if other.source != entry.source or other.key == entry.key or entries.MOOD_TAG in other.tags:
             continue
-        if copies.are_close(distinct, set(terms.of_topic(other.content))):
+        if copies.are_close(distinct, set(terms.telling(matches.terms[seq]))):
             close.append(Close(other.key, one_line(credentials.removed(other.content), _EXCERPT), other.age))
         if len(close) == _MAX_CLOSE:
             break

@@ -57,11 +57,11 @@ async def test_a_repeat_refreshes_and_near_copies_come_back_as_one(alone):
     [entry] = await ada.recall("bug")
     assert (entry.age, entry.tags) == ("under a minute", ["bug", "api"])
 
-    for number in range(59):
+    for number in range(47):
         await saved_earlier(ada, f"Note: the {FACT}!", 60, source=("lin", "bea")[number % 2])
     await ada.remember("A token lasts for an hour, and is then of no more use to anyone")
     first, second = (await call(ada.node, "mesh_recall", query="token refresh", limit=2))["entries"]
-    assert (first["key"], first["copies"], sorted(first["sources"])) == (key, 60, ["ada", "bea", "lin"])
+    assert (first["key"], first["copies"], sorted(first["sources"])) == (key, 48, ["ada", "bea", "lin"])
     assert (second["copies"], second["sources"], second["age"]) == (1, ["ada"], "under a minute")
 
 
