@@ -34,9 +34,10 @@ def encodable(text: str) -> str:
 def duration_in_words(seconds: float) -> str:
     """Roughly, such as "3 days"."""
     for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
-        count = int(seconds // length)
+        if seconds < length:
+            continue
+        count = round(seconds / length)
         if count == 1:
             return f"1 {unit}"
-        if count > 1:
-            return f"{count} {unit}s"
+        return f"{count} {unit}s"
     return "under a minute"
