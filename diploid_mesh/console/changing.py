@@ -48,7 +48,7 @@ class Letter(BaseModel):
 
 @router.post("/send")
 async def send(node: Shown, letter: Letter) -> Json:
-    draft = Draft(**letter.model_dump() | {"body": encodable(letter.body)})
+    draft = Draft(body=encodable(letter.body), **letter.model_dump(exclude={"body"}))
     result = await sending.send(node, draft, Caller())
     stored = await node.store.read(messages.with_id, result.to, result.id)
     return vars(result) | {"root": stored["out"].root}

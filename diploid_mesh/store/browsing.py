@@ -129,7 +129,7 @@ def search(tx: Tx, text: str, *, limit: int, before: int = END) -> Page[Message]
     narrowed = " OR ".join(
         f"lower({column}) LIKE :within ESCAPE '!'" for column in ("body", "error", "peer || '/' || id")
     )
-    found = []
+    found: list[int] = []
     while len(found) <= limit:
         rows = tx.all(
             f"SELECT seq, peer, id, body, error FROM messages WHERE ({narrowed}) AND seq < :before "

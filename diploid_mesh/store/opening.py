@@ -13,20 +13,28 @@ from diploid_mesh.store.sqlite import PIPES_FOLDER, Sqlite, opening_lock
 FILE_NAME = "store.db"
 
 
-def open_database(
-    url: str | None, folder: Path, name: str, role: str, files_path: Path | None = None
-) -> Database:
-    database: Database
+def _connect(url: str | None, folder: Path, name: str, role: str) -> Database:
     if url is None:
-        database = Sqlite(folder / FILE_NAME, role)
-    elif importlib.util.find_spec("psycopg") is None:
+        return Sqlite(folder / FILE_NAME, role)
+    if importlib.util.find_spec("psycopg") is None:
         raise ConfigError(
             "store_url: the driver is missing", cure="install diploid-mesh with its `postgres` extra"
         )
-    else:
-        from diploid_mesh.store.postgres import Postgres
+    from diploid_mesh.store.postgres import Postgres
 
-        database = Postgres(url, name, role)
+    return Postgres(url, name, role)
+
+
+def is_current(url: str | None, folder: Path, name: str) -> bool:
+    """Whether opening the store would leave its schema as it is. Raises StoreError if it has none."""
+    with closing(_connect(url, folder, name, "client")) as database:
+        return bool(database.read(schema.version) == len(schema.MIGRATIONS))
+
+
+def open_database(
+    url: str | None, folder: Path, name: str, role: str, files_path: Path | None = None
+) -> Database:
+    database = _connect(url, folder, name, role)
     database.own_name = name
     database.files_path = files_folder(folder, name, files_path)
     try:

@@ -3,7 +3,7 @@
 import re
 
 from diploid_mesh.errors import ConfigError
-from diploid_mesh.store.database import Database
+from diploid_mesh.store.database import Database, Tx
 
 _INITIAL = """
 -- Both directions. `lane` is set while the message is in a queue. `thread` is the seq of the
@@ -417,19 +417,23 @@ def tables() -> dict[str, bool]:
     return {"transitions": False} | {name: bool(serial) for name, serial in found}
 
 
+def version(tx: Tx) -> int:
+    return int(tx.value("SELECT max(version) FROM migrations") or 0)
+
+
 def migrate(database: Database, migrations: list[str] = MIGRATIONS) -> None:
     """One transaction: processes that start together wait for each other, and a failure changes nothing."""
     with database.writing() as tx:
         tx.run("CREATE TABLE IF NOT EXISTS migrations (version INTEGER PRIMARY KEY)")
-        current = tx.value("SELECT max(version) FROM migrations") or 0
+        current = version(tx)
         if current > len(migrations):
             raise ConfigError(
                 f"{database.label}: the store has schema version {current}, and this release knows "
                 f"{len(migrations)}",
                 cure="upgrade diploid-mesh",
             )
-        for version, script in enumerate(migrations[current:], start=current + 1):
+        for number, script in enumerate(migrations[current:], start=current + 1):
             text = script.format(status_triggers=_STATUS_TRIGGERS[database.dialect], **database.types)
             for statement in filter(str.strip, text.split(";\n")):
                 tx.run(statement)
-            tx.run("INSERT INTO migrations VALUES (:version)", version=version)
+            tx.run("INSERT INTO migrations VALUES (:version)", version=number)

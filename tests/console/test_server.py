@@ -7,6 +7,7 @@ import pytest
 
 from diploid_mesh.actions import inbox
 from diploid_mesh.errors import MeshError
+from diploid_mesh.store import schema
 from tests.console.seeding import put
 from tests.support.nodes import stored
 from tests.support.processes import COMMAND
@@ -84,12 +85,24 @@ async def test_a_click_never_lands_on_another_peers_message_with_the_same_id(nod
     assert [message.peer for message in await stored(us, status="held")] == ["eve"]
 
 
+@pytest.mark.asyncio(loop_scope="session")
+async def test_looking_at_another_identity_never_upgrades_its_store(nodes, console):
+    await nodes.open("us")
+    old = await nodes.open("old")
+    await old.store.write(lambda tx: tx.run("DELETE FROM migrations WHERE version > 2"))
+    async with client(await console("us")) as http:
+        assert (await http.get("/api/mesh")).status_code == 200
+        assert "from another release" in (await http.get("/api/status?as=old")).json()["error"]
+    assert await old.store.read(schema.version) == 2
+
+
 def test_the_command_opens_a_browser_without_the_token_in_its_arguments(fleet, tmp_path):
     peer = fleet.peer("us").init()
     browser = tmp_path / "browser"
     browser.write_text('#!/bin/sh\necho "$1" > opening && mv opening opened\n')
     browser.chmod(0o755)
-    process = fleet.start([COMMAND, "console", *peer.identity], {"BROWSER": str(browser)})
+    fleet.peer("zoe").init()  # With several and no --name, it starts with the first.
+    process = fleet.start([COMMAND, "console", "--vault", peer.vault], {"BROWSER": str(browser)})
     link, url, token = process.says(r"(http://127\.0\.0\.1:\d+/)#token=(\S+)\n").group(0, 1, 2)
     until((tmp_path / "opened").exists)
     redirect = fleet.vault / "state/us/console.html"

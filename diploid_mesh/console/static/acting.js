@@ -9,13 +9,12 @@ import { announce, html, useEffect, useEvent, useLayoutEffect, useRef, useState 
 const DOUBLE_CLICK_MS = 700;
 const SAME_SPOT_PX = 8;
 
-let lastPress = null;
+// On anything, since the first half may have been on a link. A key's click has no `detail`.
+let last = null;
+addEventListener("click", (event) => event.detail && (last = event));
 
 function isSecondClick(event) {
-  if (!event.detail) return false; // A key, not a pointer.
-  const last = lastPress;
-  lastPress = event;
-  if (!last || event.timeStamp - last.timeStamp > DOUBLE_CLICK_MS) return false;
+  if (!event.detail || !last || event.timeStamp - last.timeStamp > DOUBLE_CLICK_MS) return false;
   return Math.hypot(event.clientX - last.clientX, event.clientY - last.clientY) < SAME_SPOT_PX;
 }
 

@@ -37,6 +37,7 @@ function Tabs({ status, open }) {
 function Identity({ status, open }) {
   const name = html`<b id="name" class="clip">${status?.name ?? "diploid-mesh"}</b>`;
   const icon = html`<img src="icon.svg" alt="" />`;
+  // If an identity cannot be shown, this link leads back to the first one.
   if (!(status?.identities.length > 1)) return html`<a class="brand" href="#/">${icon}${name}</a>`;
   const view = VIEWS.get(open).tab ? open : "peers";
   return html`<details class="identities">

@@ -40,7 +40,7 @@ function route(peer) {
   if (peer.url) way = "direct";
   if (peer.via) way = `${peer.url ? "direct or " : ""}via ${peer.via}`;
   if (peer.sealed) return `${way} · sealed`;
-  return `${way} · ${peer.checked_at ? "not sealed" : "may not seal"}`;
+  return `${way} · ${peer.checked_at ? "not sealed" : "seal unknown"}`;
 }
 
 async function check({ name }) {
@@ -93,7 +93,7 @@ function Peer({ peer }) {
     <td data-label="Agent"><${Presence} peer=${peer} /></td>
     <td data-label="Waiting">
       ${mail.filter(Boolean).join(" · ") || html`<span class="faint">nothing</span>`}
-      ${peer.held > 0 && html`<div><${Button} class="quiet" act=${() => releaseAll(peer)}>Release all ${number(peer.held)} held<//></div>`}
+      ${peer.held > 0 && html`<div><${Button} class="quiet" act=${() => releaseAll(peer)}>Release all (${number(peer.held)} held)<//></div>`}
     </td>
     <td class="route">${route(peer)}<code class="key" title=${peer.fingerprint}>${peer.fingerprint}</code></td>
     <td><div class="buttons">
