@@ -19,6 +19,7 @@ from benchmarks.bench import Bench, alternate, require_stored
 from benchmarks.report import Row
 from diploid_mesh import settings
 from diploid_mesh.actions import reading, sending
+from diploid_mesh.directory import keys
 from diploid_mesh.mail import prompt
 from diploid_mesh.mail.drafts import Caller, Draft
 from diploid_mesh.node import Node
@@ -59,6 +60,7 @@ def _peer(bench: Bench, label: str, known: list[Outsider], threads: int) -> Peer
     vault = bench.fleet.folder / label
     for outsider in known:
         outsider.enrol(vault)
+    keys.create(vault / "keys" / "ada.pem")  # A store that has no key would get none.
     filling.fill(vault, "ada", [outsider.name for outsider in known], threads)
     bench.fleet.peer("bob", vault=vault).serve()
     ada: Peer = bench.fleet.peer("ada", vault=vault).init()

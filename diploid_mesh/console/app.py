@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
-from urllib.parse import quote
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
@@ -13,7 +12,7 @@ from fastapi.staticfiles import StaticFiles
 
 from diploid_mesh import access
 from diploid_mesh.console import changing, reading
-from diploid_mesh.console.guard import API, guarded
+from diploid_mesh.console.guard import API, guarded, tokens
 from diploid_mesh.console.identities import Identities
 from diploid_mesh.errors import MeshError, StoreError
 from diploid_mesh.links.http import server
@@ -26,14 +25,14 @@ _LOOPBACK = "127.0.0.1"
 @asynccontextmanager
 async def running(node: Node, port: int = 0) -> AsyncIterator[str]:
     """Yields the link to open. The token is in its fragment, which a browser sends to no one."""
-    token = await asyncio.to_thread(access.token, node.settings, node.state_path)
+    both = tokens(await asyncio.to_thread(access.token, node.settings, node.state_path), node.own.key)
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(server.bind(_LOOPBACK, port))
         # A stack of their own, so that those opened later still outlast the server.
         identities = Identities(node, await stack.enter_async_context(AsyncExitStack()))
-        await stack.enter_async_context(server.serving(guarded(_app(identities), token), listener))
+        await stack.enter_async_context(server.serving(guarded(_app(identities), both), listener))
         stack.callback(identities.stop_watching)  # Before the server, which would wait for their polls.
-        yield f"http://{_LOOPBACK}:{listener.getsockname()[1]}/#token={quote(token, safe='')}"
+        yield f"http://{_LOOPBACK}:{listener.getsockname()[1]}/#token={both.operator}"
 
 
 def _app(identities: Identities) -> FastAPI:

@@ -4,7 +4,9 @@ from typing import Annotated
 
 from fastapi import Depends, Path, Query, Request
 
-from diploid_mesh.console.identities import Identities, Watched
+from diploid_mesh.console.guard import IS_OPERATOR
+from diploid_mesh.console.identities import HomeAlone, Identities, Watched
+from diploid_mesh.errors import MeshError
 from diploid_mesh.node import Node
 from diploid_mesh.store.browsing import END
 
@@ -12,12 +14,19 @@ Seq = Annotated[int, Path(ge=0, le=END)]
 Position = Annotated[int, Query(ge=0, le=END)]
 
 
-async def _identities(request: Request) -> Identities:
+async def _identities(request: Request) -> Identities | HomeAlone:
     identities: Identities = request.app.state.identities
-    return identities
+    if request.scope[IS_OPERATOR]:
+        return identities
+    return HomeAlone(await identities.get(None))
 
 
-Everyone = Annotated[Identities, Depends(_identities)]
+Everyone = Annotated[Identities | HomeAlone, Depends(_identities)]
+
+
+async def require_operator(request: Request) -> None:
+    if not request.scope[IS_OPERATOR]:
+        raise MeshError("this token allows no agent's call", cure="use the link that the console prints")
 
 
 async def _watched(everyone: Everyone, name: Annotated[str | None, Query(alias="as")] = None) -> Watched:

@@ -3,11 +3,11 @@
 from dataclasses import asdict
 from typing import Annotated
 
-from fastapi import APIRouter, Body
+from fastapi import APIRouter, Body, Depends
 from pydantic import BaseModel, Field, field_validator
 
 from diploid_mesh.actions import cancelling, checking, control, inbox, sending
-from diploid_mesh.console.arguments import Seq, Shown
+from diploid_mesh.console.arguments import Seq, Shown, require_operator
 from diploid_mesh.console.views import Json
 from diploid_mesh.mail.drafts import Caller, Draft
 from diploid_mesh.protocol.envelope import Action, Reply
@@ -91,7 +91,7 @@ async def check(node: Shown, peer: Name) -> Json:
     return asdict(await checking.check(node, peer))
 
 
-@router.post("/approvals/{seq}")
+@router.post("/approvals/{seq}", dependencies=[Depends(require_operator)])
 async def decide(node: Shown, seq: Seq, allow: Annotated[bool, Body(embed=True, strict=True)]) -> Json:
     return {"decided": await node.store.write(approvals.decide, seq, allow, "the console")}
 

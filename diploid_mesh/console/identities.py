@@ -25,6 +25,23 @@ class Watched(NamedTuple):
     changes: Changes
 
 
+class HomeAlone(NamedTuple):
+    """What a caller who is not the operator gets in place of `Identities`."""
+
+    home: Watched
+
+    async def names(self) -> list[str]:
+        return [self.home.node.name]
+
+    async def get(self, name: str | None) -> Watched:
+        if name not in (None, "", self.home.node.name):
+            raise MeshError("this token is for one identity", cure="use the link that the console prints")
+        return self.home
+
+    async def nodes(self) -> dict[str, Node]:
+        return {self.home.node.name: self.home.node}
+
+
 class Identities:
     """Opens each when it is first needed, as a client. Closing `stack` closes them."""
 

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 import httpx
 import pytest
 
+from diploid_mesh import access
 from diploid_mesh.actions import inbox
 from diploid_mesh.errors import MeshError
 from diploid_mesh.store import schema
@@ -113,3 +114,15 @@ def test_the_command_opens_a_browser_without_the_token_in_its_arguments(fleet, t
     assert (status.json()["name"], status.json()["served"]) == ("us", False)
     assert process.stop() == 0
     assert process.output.count(token) == 1
+
+
+@pytest.mark.asyncio(loop_scope="session")
+async def test_the_token_for_metrics_opens_one_identity_and_allows_no_call(nodes, console):
+    us, _ = await nodes.open("us"), await nodes.open("other")
+    link = await console("us")
+    shared = f"{link.partition('#')[0]}#token={access.token(us.settings, us.state_path)}"
+    for given, names, status in ((link, ["other", "us"], 200), (shared, ["us"], 400)):
+        async with client(given) as http:
+            assert (await http.get("/api/status")).json()["identities"] == names
+            assert (await http.get("/api/threads?as=other")).status_code == status
+            assert (await http.post("/api/approvals/1", json={"allow": True})).status_code == status
