@@ -79,6 +79,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path}: {line}{one_line(str(error.problem))}", cure="correct the YAML") from error
     except (yaml.YAMLError, ValueError) as error:
         raise ConfigError(f"{path}: {one_line(str(error))}", cure="save it as UTF-8 YAML") from error
+    except (LookupError, AttributeError, TypeError) as error:  # PyYAML's words for `!!bool x` and the like.
+        raise ConfigError(f"{path}: a value does not fit its !!tag", cure="delete the tag") from error
     except RecursionError as error:
         raise ConfigError(f"{path}: nested too deeply", cure="flatten it") from error
     return section(document, str(path))

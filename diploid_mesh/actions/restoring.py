@@ -10,6 +10,7 @@ All of it is planned first, as a list of steps with a sentence for each. The sto
 restore that is cut off never leaves a store without its key, and can be run again.
 """
 
+import json
 import shutil
 import tempfile
 import time
@@ -29,15 +30,18 @@ from diploid_mesh.errors import ConfigError, StoreError
 from diploid_mesh.mail import gate, lifecycle, shelf
 from diploid_mesh.node import state_path
 from diploid_mesh.protocol import signing
+from diploid_mesh.protocol.frames import ROTATE
 from diploid_mesh.settings import Settings, from_file
-from diploid_mesh.store import archive, copying, keyvalue, lanes, messages, opening, peers
+from diploid_mesh.store import archive, copying, frames, keyvalue, lanes, messages, opening, peers
 from diploid_mesh.store.database import Database, Tx
 from diploid_mesh.store.peers import Policy
 from diploid_mesh.store.sqlite import Sqlite
 
 _LENIENT_FIRST: list[Policy] = ["allow", "hold", "block"]
-#: Settings that run a program, or that name a place on the old machine.
-_WORTH_A_LOOK = ("exec", "acp", "store_url", "private_key_path", "state_path", "files_path", "tls_key")
+#: Settings that say where the peer's own data is.
+_PLACES = ("store_url", "private_key_path", "state_path", "files_path")
+#: Those, and the others that run a program or name a place on the old machine.
+_WORTH_A_LOOK = ("exec", "acp", *_PLACES, "tls_key")
 _NAMES_SHOWN = 20
 _SLICE = 500
 
@@ -88,7 +92,11 @@ class Plan:
         self.aside = self._state / f"before-restore-{time.strftime('%Y%m%d-%H%M%S')}-{shelf.new_name()[:4]}"
         #: The settings file, if the backup has one.
         self.config: Path | None = None
+        #: Whether that file names other places than those to which we restore.
+        self.config_misleads = False
         self._policies_here: dict[str, Policy] = {}
+        #: The word of our last rotation, and the peers that have yet to get it.
+        self._rotation_here: tuple[str | None, set[str]] = None, set()
 
         with backup.store.writing() as tx:
             lifecycle.install(tx)
@@ -137,6 +145,8 @@ class Plan:
         here, shown = _public_key_in(path), signing.fingerprint(theirs)
         if here and _public_key_in(keys.previous_path(path)) == theirs:
             self._say(f"key: {signing.fingerprint(here)} stays, as it has succeeded the backup's {shown}")
+            with self._backup.store.writing() as tx:
+                self._keep_rotation(tx)
             if not self._vault.has(self.name):
                 self._plan_own_identity(here)
             return
@@ -190,6 +200,10 @@ class Plan:
         notable = [key for key in _WORTH_A_LOOK if any(layer.values.get(key) for layer in from_file(saved))]
         if notable:
             says += f"; first check its {', '.join(notable)}"
+        elsewhere = [key for key in notable if key in _PLACES and not getattr(self._settings, key)]
+        if elsewhere:
+            self.config_misleads = True
+            says += f". Its {', '.join(elsewhere)} is NOT where this restore writes: delete that before use"
         if not self.config.exists():
             self._say(says, partial(self._put, saved, self.config))
         elif files.read_bytes(self.config) != files.read_bytes(saved):
@@ -265,6 +279,16 @@ class Plan:
 
     # The store. These change the unpacked copy, which nothing else has open.
 
+    def _keep_rotation(self, tx: Tx) -> None:
+        """Or a peer that was away would never hear of the key that stays."""
+        news, untold = self._rotation_here
+        if news is None:
+            self._say("key: a peer that has not heard of it yet must be given it by hand")
+            return
+        keyvalue.put(tx, "rotation", "news", news)
+        for name in sorted(untold):
+            frames.queue(tx, name, ROTATE, json.loads(news))
+
     def _keep_policies(self, tx: Tx) -> None:
         saved = {name: totals.policy for name, totals in peers.all_totals(tx).items()}
         for name in sorted(saved.keys() | self._policies_here.keys()):
@@ -317,6 +341,7 @@ class Plan:
             with closing(self._open_store()) as present, present.reading() as tx:
                 copying.require_alone(tx, present.label)
                 self._policies_here = {name: t.policy for name, t in peers.all_totals(tx).items()}
+                self._rotation_here = keyvalue.get(tx, "rotation", "news"), frames.waiting(tx, ROTATE)
                 label, is_used, lost = present.label, copying.is_used(tx), copying.count_messages(tx)
         except (ConfigError, StoreError) as error:
             if url:

@@ -37,7 +37,10 @@ class Unit:
         ours = own.load(settings, Vault(settings.vault_path), create=False)
         self._settings, self._name, self._workdir, self._is_system = settings, ours.name, workdir, is_system
         if workdir:
-            _require_apart(workdir, [settings.vault_path, state_path(settings, ours.name), ours.key_path])
+            guarded = [settings.vault_path, state_path(settings, ours.name), ours.key_path]
+            # An agent that could edit its settings could widen its own rights.
+            guarded += [path for path in (config, settings.tls_key) if path]
+            _require_apart(workdir, guarded)
         # -P, or Python would import whatever the agent leaves in the working folder.
         self._command = [sys.executable, "-P", "-m", "diploid_mesh", "serve", "--name", ours.name]
         self._command += ["--vault", str(settings.vault_path)]

@@ -51,8 +51,11 @@ async def restore(values: settings.Settings, file: Path, yes: bool, dry_run: boo
     if plan.aside.exists():
         echo(f"what it replaced is in {plan.aside}")
     command = ["diploid-mesh", "serve", "--name", plan.name, "--vault", str(values.vault_path)]
-    if plan.config:
-        command += ["--config", str(plan.config)]
+    config = click.get_current_context().params["config"]
+    if config is None and not plan.config_misleads:
+        config = plan.config
+    if config:
+        command += ["--config", str(config)]
     echo(f"restored {plan.name}; once it runs nowhere else, start it: {shlex.join(command)}")
 
 

@@ -51,6 +51,11 @@ def save_settings(node: Node, path: Path) -> None:
     settings.save(node.settings.model_copy(update=resolved), path)
 
 
+def inherited_environment() -> dict[str, str]:
+    """Ours, since an agent needs its API keys. But the bot's token guards what that agent is allowed."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("MESH_TELEGRAM_")}
+
+
 def share_settings(node: Node) -> dict[str, str]:
     """Variables that make `diploid-mesh` in a child act as this very peer."""
     path = node.state_path / "settings.json"

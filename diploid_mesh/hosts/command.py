@@ -34,7 +34,7 @@ class CommandHost(Host):
         answers_failure: bool = False,
     ) -> None:
         self._words = children.split_command("--exec", command)
-        self._environment = os.environ | variables
+        self._environment = children.inherited_environment() | variables
         self._boot, self._trays = boot, trays
         self._answers_failure = answers_failure
         #: Outputs that outlive their turn. We read on, since a daemon would die of writing to a closed pipe.

@@ -106,8 +106,9 @@ def combine(layers: list[Layer]) -> Settings:
 
 
 def save(settings: Settings, path: Path) -> None:
-    """Write the values for a child process, which reads them as a config file."""
-    files.write_atomic(path, json.dumps(settings.model_dump(mode="json"), ensure_ascii=False).encode())
+    """Write the values for a child process, which reads them as a config file. It gets no bot."""
+    values = settings.model_dump(mode="json", exclude={"telegram"})
+    files.write_atomic(path, json.dumps(values, ensure_ascii=False).encode())
 
 
 def _sections() -> dict[str, type[Section]]:

@@ -6,7 +6,7 @@ An offer is taken once, and only while things stand as its card showed them.
 from diploid_mesh.actions import cancelling
 from diploid_mesh.mail import failures, gate
 from diploid_mesh.node import Node
-from diploid_mesh.store import approvals, lanes, messages, telegram
+from diploid_mesh.store import approvals, lanes, messages, peers, telegram
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 from diploid_mesh.store.telegram import Offer
@@ -42,6 +42,9 @@ def _act(tx: Tx, node: Node, offer: Offer, action: str) -> str:
         return "Nothing was done, as that message is gone."
     if cards.state_of(message) != offer.shown:
         return f"Nothing was done: {cards.named(message)} has moved on, and is {message.status} now."
+    is_kept_out = peers.totals(tx, message.peer).policy == "block" or not node.own.vault.has(message.peer)
+    if is_kept_out and action in ("release", "release_all", "retry"):
+        return f"Nothing was done, as {message.peer} is blocked or removed."
     match action:
         case "release":
             gate.release(tx, message)

@@ -1,6 +1,7 @@
 """Words each notice as a post. A post with buttons is a card."""
 
 import secrets
+import time
 from collections.abc import Sequence
 from enum import IntEnum
 
@@ -20,6 +21,8 @@ from diploid_mesh.text import one_line
 #: One button releases this many at most, as that is one transaction.
 MAX_RELEASED = 200
 _EXCERPT = 3000
+# More would keep the cards behind it waiting for minutes.
+_LONGEST_ANSWER = 20_000
 # In characters, each of which may take two units, and with room left for a heading.
 _CALL_PART = 1900
 _MAX_CALL_PARTS = 10
@@ -129,7 +132,7 @@ def _approval(tx: Tx, approval: Approval) -> None:
     intro = [
         f"Approval: the agent asks for a permission, in its turn for {named(cause)}:\n",
         Quoted(one_line(cause.body)),
-        f"\nIt is refused unless you allow it within {approval.until - tx.now:.0f} s.\n",
+        f"\nIt is refused unless you allow it by {_clock_time(approval.until)}.\n",
     ]
     call = texts.visible(approval.call)
     parts = [call[start : start + _CALL_PART] for start in range(0, len(call), _CALL_PART)]
@@ -150,6 +153,11 @@ def _approval(tx: Tx, approval: Approval) -> None:
     _queue(tx, _with_buttons(tx, pieces, offer, labels), Urgency.AWAITED)
 
 
+def _clock_time(moment: float) -> str:
+    """Not "within so long", as a post may wait in the store."""
+    return time.strftime("%H:%M:%S %Z", time.localtime(moment))
+
+
 def _answer(tx: Tx, answer: Message) -> None:
     verb = "answers"
     if answer.is_failure:
@@ -157,7 +165,7 @@ def _answer(tx: Tx, answer: Message) -> None:
     elif answer.reply == "yes":
         verb = "asks"
     question = messages.with_id(tx, answer.peer, answer.ref or "").get("out") or answer
-    pieces = texts.pieces(f"{answer.peer} {verb}:\n", *_content(answer, len(answer.body)))
+    pieces = texts.pieces(f"{answer.peer} {verb}:\n", *_content(answer, _LONGEST_ANSWER))
     _queue(tx, pieces, Urgency.ANSWER, under=_asked_at(tx, question), shows=answer)
 
 

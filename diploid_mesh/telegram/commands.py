@@ -94,7 +94,10 @@ class _Typed:
         if message.reader == messages.OPERATOR:
             reader = messages.OPERATOR
         answer = self._send(tx, Draft(message.peer, self._text, "info", "no", ref=message.id), reader=reader)
-        cards.reply(tx, self._place, f"Queued {cards.named(answer)}, in reply to {message.id[:8]}.")
+        said = f"Queued {cards.named(answer)}, in reply to {message.id[:8]}."
+        if messages.get(tx, message.seq).status in messages.BACKLOG:
+            said += " The agent gets that message too, unless you cancel it, and may also answer."
+        cards.reply(tx, self._place, said)
 
     def _send(self, tx: Tx, draft: Draft, *, reader: str | None) -> Message:
         message = self._node.outbound.queue(tx, draft, Caller()).message

@@ -10,7 +10,7 @@ import pytest
 
 from diploid_mesh.directory.vault import Vault
 from diploid_mesh.errors import ConfigError
-from diploid_mesh.store import schema
+from diploid_mesh.store import frames, schema
 from diploid_mesh.store.sqlite import Sqlite
 from tests.support.cli import cli
 from tests.support.nodes import Scripted, stored
@@ -102,7 +102,8 @@ async def test_a_restore_asks_first_and_lets_nobody_back_in(nodes, vault, store_
     assert (vault / "keys/lin.pem").read_bytes() == key and not Vault(vault).has("eve")
     assert (vault / "state/lin/token").read_text() == "a-newer-token"
 
-    lin = await nodes.open("lin", host=busy)
+    lin = await nodes.open("lin", host=busy, delivery_backoff=300)
+    assert await lin.store.read(frames.waiting, "rotate") == {"ada", "bea"}
     await eventually(lambda: len(busy.messages) == 4)
     assert [(m.peer, m.status) for m in await stored(lin)] == [
         ("ada", "running"),
@@ -190,3 +191,11 @@ def test_a_damaged_or_forged_backup_changes_nothing(vault, tmp_path):
     edit(good, "CREATE TRIGGER planted AFTER INSERT ON facts BEGIN DELETE FROM peers; END")
     cli("restore", good, "--vault", new)
     assert b"planted" not in (new / "state/lin/store.db").read_bytes()
+
+
+def test_the_suggested_command_opens_the_store_that_was_restored(vault, tmp_path):
+    (tmp_path / "old.yaml").write_text(f"agent_name: lin\nvault_path: old\nstate_path: {tmp_path}/data\n")
+    cli("init", "--config", "old.yaml")
+    cli("backup", "lin.db", "--config", "old.yaml")
+    said = cli("restore", "lin.db", "--vault", vault).stdout
+    assert "state_path is NOT where" in said and "--config" not in said.splitlines()[-1]

@@ -63,3 +63,5 @@ def test_a_unit_that_could_not_work_is_refused(lin, tmp_path):
     assert "counts from --workdir" in cli("service", *lin, "--exec", "work/agent", status=1).stderr
     printed = cli("service", *lin, "--exec", "./agent", "--workdir", "work").stdout
     assert f"WorkingDirectory={tmp_path}/work\n" in printed
+    (tmp_path / "work/lin.yaml").write_text("exec: cat\n")
+    assert "apart" in cli("service", *lin, "--config", "work/lin.yaml", "--workdir", "work", status=1).stderr

@@ -9,9 +9,10 @@ from contextlib import closing
 
 import pytest
 
-from diploid_mesh import settings, telegram
+from diploid_mesh import runtime, settings, telegram
 from diploid_mesh.actions import approving, control, doctor
 from diploid_mesh.errors import AgentDownError, ConfigError
+from diploid_mesh.hosts.choice import configured_host
 from diploid_mesh.mail import retention
 from diploid_mesh.store import approvals, opening
 from diploid_mesh.store import telegram as stored_telegram
@@ -370,3 +371,22 @@ def test_a_kill_before_or_after_the_action_loses_and_repeats_nothing(fleet, vaul
     assert len(bot.given) > given
     assert len(ada.log(direction="out")) == 1
     assert [request.text for request in stub.seen if "text" in request.json] == ["only once"]
+
+
+async def test_an_old_button_releases_nothing_of_a_peer_that_is_blocked_since(start, bot, bob, agent):
+    ada = await start()
+    await hold(ada, bob, "one")
+    card = await bot.post("Held")
+    await control.set_policy(ada, "bob", "block")
+    bot.press(card, "Release")
+    await bot.post("blocked or removed")
+    assert await stored(ada, status="held")
+
+
+async def test_an_agent_is_not_given_the_bots_token(nodes, bot, bob, stub, monkeypatch):
+    monkeypatch.setenv("MESH_TELEGRAM_BOT_TOKEN", TOKEN)
+    ada = await nodes.open("ada", exec="""sh -c 'env; cat "$MESH_CONFIG"'""", telegram=bot.settings)
+    async with runtime.hosting(ada, await configured_host(ada)):
+        await bob.tell(ada, reply="yes")
+        [answer] = await eventually(lambda: stub.seen)
+    assert "max_hops" in answer.text and TOKEN not in answer.text

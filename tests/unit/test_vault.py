@@ -4,6 +4,7 @@ import json
 import pytest
 import yaml
 
+from diploid_mesh import files
 from diploid_mesh.directory import keys
 from diploid_mesh.directory.vault import Vault
 from diploid_mesh.errors import ConfigError
@@ -121,3 +122,10 @@ def test_a_private_key_is_private_made_once_and_survives_a_windows_editor(tmp_pa
     keys.create(path)
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
     assert (keys.load(path).public_key(), path.stat().st_mode & 0o777) == (public, 0o600)
+
+
+@pytest.mark.parametrize("value", ["!!bool x", "!!timestamp x", "!!int ''", "!!set [x]"])
+def test_a_value_that_does_not_fit_its_tag_is_a_broken_file(tmp_path, value):
+    (tmp_path / "odd.yaml").write_text(f"role: {value}\n")
+    with pytest.raises(ConfigError, match=r"odd\.yaml"):
+        files.read_yaml(tmp_path / "odd.yaml")

@@ -7,7 +7,6 @@ does not know, and agents keep adding them.
 import asyncio
 import json
 import logging
-import os
 import re
 from asyncio.subprocess import PIPE
 from collections.abc import Awaitable, Callable
@@ -105,8 +104,7 @@ class AgentProcess:
 
 
 def environment(restraints: Restraints, shared: dict[str, str]) -> dict[str, str]:
-    """Ours whole, since an agent needs its API keys."""
-    variables = os.environ | shared | restraints.variables
+    variables = children.inherited_environment() | shared | restraints.variables
     for name, ours in restraints.json_variables.items():
         try:
             theirs = json.loads(variables.get(name) or "{}")
