@@ -57,6 +57,9 @@ def test_a_full_disk_gives_503_and_then_recovers_with_nothing_lost(fleet, vault,
     with pytest.raises(OSError) as full:
         filler.write_bytes(bytes(5 * 2**20))
     assert full.value.errno == errno.ENOSPC
+    fitted = []  # SQLite's log is reused, and so has some room of its own.
+    while eve.post(lin.url, "lin", "fits", id=f"f{len(fitted)}").status_code == 202:
+        fitted.append(f"f{len(fitted)}")
     refused = eve.post(lin.url, "lin", "refused at first", id="m2")
     assert (refused.status_code, refused.headers["retry-after"]) == (503, "2")
     sent = ada.ready().json("send", "lin", "retried unattended")
@@ -68,8 +71,8 @@ def test_a_full_disk_gives_503_and_then_recovers_with_nothing_lost(fleet, vault,
     assert eve.post(lin.url, "lin", "refused at first", id="m2").json()["status"] == "accepted"
     assert eve.post(lin.url, "lin", f"wait {tmp_path}/go", id="m1").json()["status"] == "duplicate"
     until(lambda: ada.log(id=sent["id"], status="delivered"))
-    assert Counter((turn["id"], turn["redelivery"]) for turn in lin.turns(3)) == {
-        (id, "0"): 1 for id in ("m1", "m2", sent["id"])
+    assert Counter((turn["id"], turn["redelivery"]) for turn in lin.turns(3 + len(fitted))) == {
+        (id, "0"): 1 for id in ("m1", "m2", sent["id"], *fitted)
     }
     assert "Traceback" not in lin.process.output
 
