@@ -154,6 +154,28 @@ async def test_every_state_shown_is_true(nodes, console, page, tmp_path):
     await expect(page.locator(".notice .way")).to_have_text("our own notice about down")
 
 
+async def test_a_peer_that_has_gone_since_its_last_check_is_not_ok(nodes, console, page):
+    await nodes.open("us", "client")
+    bob = await nodes.open("bob", listen=True)
+    await page.goto(await console("us"))
+    health = page.locator(".health .dot")
+    await expect(health).to_have_text("OK")
+    await nodes.close(bob)
+    await press(page, "Check bob")
+    await expect(health).to_have_text("Unreachable")
+
+
+async def test_stacked_accents_do_not_draw_over_the_sender(nodes, console, page):
+    us = await nodes.open("us")
+    await us.store.write(put, "eve", "Z" + "\u0301" * 200, "held")
+    await page.goto(await console("us"))
+    await go(page, "Attention")
+    heading = page.locator(".message > .line").first
+    beside_the_text = await heading.screenshot()
+    await page.locator(".body").evaluate("body => body.style.visibility = 'hidden'")
+    assert await heading.screenshot() == beside_the_text
+
+
 async def test_search_leads_to_the_hit(nodes, console, page):
     us = await nodes.open("us")
 

@@ -28,11 +28,12 @@ function health(peer) {
   if (peer.problem) return ["bad", "Failing"];
   if (peer.policy === "block") return ["plain", "Blocked"];
   if (peer.known_by === "token") return ["plain", "Guest"];
+  if (peer.presence === "away") return ["bad", "Unreachable"];
   if (!peer.checked_at) return ["plain", "Not checked"];
   return ["good", "OK"];
 }
 
-const urgency = (peer) => 2 * Boolean(peer.problem) + Boolean(peer.held);
+const urgency = (peer) => 2 * (health(peer)[0] === "bad") + Boolean(peer.held);
 
 function route(peer) {
   if (UNSIGNED[peer.known_by]) return UNSIGNED[peer.known_by];
@@ -88,7 +89,7 @@ function Peer({ peer }) {
     <td class="health">
       <span class="dot ${tone}">${label}</span>
       ${peer.problem && html`<div class="small problem">${peer.problem}</div>`}
-      ${!peer.problem && peer.checked_at && html`<div class="small">checked <${Time} at=${peer.checked_at} /></div>`}
+      ${tone !== "bad" && peer.checked_at && html`<div class="small">checked <${Time} at=${peer.checked_at} /></div>`}
     </td>
     <td data-label="Agent"><${Presence} peer=${peer} /></td>
     <td data-label="Waiting">
