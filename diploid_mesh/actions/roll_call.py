@@ -18,6 +18,7 @@ from diploid_mesh.store.database import Tx
 from diploid_mesh.store.peers import Totals
 
 FRESH_SECONDS = 5.0
+_OTHERS_FRESH_SECONDS = 600.0
 #: A peer that is silent for this long is away.
 PATIENCE = 2.0
 TIME_LIMIT = 2.5
@@ -55,9 +56,10 @@ def _stale(tx: Tx, identities: list[Identity]) -> list[Identity]:
 
 def _is_worth_asking(totals: Totals, now: float) -> bool:
     # Presence has no frame of its own. Whoever takes progress reports also tells it.
-    # Any other is asked only to learn whether a fault has been mended, where no queued mail will show it.
+    # Any other is asked rarely, or to learn of a repair that no queued mail will show.
     has_problem = totals.check_problem or (totals.last_error and not totals.queued)
-    if (totals.lacks(progress.KIND) and not has_problem) or totals.policy == "block":
+    is_due = has_problem or now - (totals.checked_at or now) > _OTHERS_FRESH_SECONDS
+    if (totals.lacks(progress.KIND) and not is_due) or totals.policy == "block":
         return False
     is_fresh = totals.presence_at is not None and 0 <= now - totals.presence_at < FRESH_SECONDS
     return not is_fresh or presence.is_overtaken(totals)

@@ -9,6 +9,7 @@ import { command, counted, duration, Empty, number, short, Time, Waiting } from 
 import { announce, html, useEffect, useState } from "../ui.js";
 
 const ROWS = 50;
+const PROBE_EVERY_MS = 20_000;
 const POLICIES = {
   allow: ["Allow", "Its messages go to the agent, and so do all that are held now."],
   hold: ["Hold", "Its messages wait until you release them."],
@@ -128,8 +129,15 @@ function Table({ peers }) {
 export function Peers({ status }) {
   const { data: peers, error } = useGet("peers");
   const { data: edges } = useGet("mesh");
-  // Only on opening the page, since this one probes. A failure shows in the request above as well.
-  useEffect(() => void get("peers", { ask: true }).then(() => announce("changed"), () => {}), []);
+  // Not at each redraw, since this one probes. A failure shows in the request above as well.
+  useEffect(() => {
+    const probe = () => {
+      if (!document.hidden) get("peers", { ask: true }).then(() => announce("changed"), () => {});
+    };
+    probe();
+    const timer = setInterval(probe, PROBE_EVERY_MS);
+    return () => clearInterval(timer);
+  }, []);
   if (!peers) return html`<${Waiting} error=${error} />`;
   const tones = new Map(peers.map((peer) => [peer.name, health(peer)[0]]));
   return html`<div class="page">
