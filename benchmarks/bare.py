@@ -1,4 +1,4 @@
-"""`bare PORT NAME KEY`: a FastAPI route on our server that verifies NAME's signature and stores nothing."""
+"""`bare PORT NAME KEY [WAIT]`: a FastAPI route that verifies NAME's signature and stores nothing."""
 
 import asyncio
 import json
@@ -12,7 +12,7 @@ from diploid_mesh.links.http import server
 from diploid_mesh.protocol import signing
 
 
-async def _serve(port: str, name: str, key: str) -> None:
+async def _serve(port: str, name: str, key: str, wait: str = "0") -> None:
     keys = {name: signing.parse_public_key(key)}
     app = FastAPI()
 
@@ -21,6 +21,8 @@ async def _serve(port: str, name: str, key: str) -> None:
         body = await request.body()
         data = request.headers["x-mesh-timestamp"].encode() + b"\n" + body
         if signing.verifies(keys[json.loads(body)["from"]], data, request.headers["x-mesh-signature"]):
+            if float(wait):
+                await asyncio.sleep(float(wait))
             return JSONResponse({"status": "accepted"}, 202)
         return JSONResponse({"status": "rejected"}, 401)
 

@@ -1,3 +1,29 @@
-from diploid_mesh.cli import main
+"""Where the `diploid-mesh` command starts."""
 
-main()
+import os
+import sys
+
+from diploid_mesh import imports, shortcut
+
+
+def main() -> None:
+    seed = os.urandom(16).hex()
+    try:
+        status = shortcut.run(sys.argv[1:], seed)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        sys.exit("\nAborted!")
+    except BrokenPipeError:
+        os._exit(1)  # As after `log | head`. An orderly exit would try to flush again.
+    if status is not None:
+        sys.exit(status)
+
+    with imports.uncollected():
+        from diploid_mesh.cli import common
+        from diploid_mesh.cli import main as run
+    common.send_seed.set(seed)
+    run()
+
+
+if __name__ == "__main__":
+    main()

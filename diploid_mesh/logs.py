@@ -37,6 +37,7 @@ class _JsonFormatter(logging.Formatter):
 def configure(level: str, format: str = "text") -> None:
     # We print none of these, and a line is logged for every message.
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
+    logging._srcfile = None  # As the documentation advises, to skip the search for the caller's line.
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonFormatter() if format == "json" else _LineFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)

@@ -1,6 +1,6 @@
 """One peer's backlog is stored first, and then worked off in order: an inbox by a
-Python handler that does nothing, an outbox to a second `diploid-mesh serve`. Timed from the first message
-to the last, in one run."""
+Python handler that does nothing, an outbox to a second `diploid-mesh serve`, directly and through a proxy
+that delays each way. Timed from the first message to the last, in one run."""
 
 import json
 import time
@@ -15,13 +15,14 @@ from diploid_mesh import settings
 from diploid_mesh.mail.drafts import Caller, Draft
 from diploid_mesh.runtime import open_node
 from tests.support.outsider import Outsider
-from tests.support.processes import Peer
+from tests.support.processes import Peer, free_port
 
 
 def measure(bench: Bench) -> Iterator[Row]:
     count = bench.size(3000, quick=100)
     yield Row(f"One peer's inbox drains ({count:,} messages)", "/s", _inbox(bench, count))
-    yield Row(f"One peer's outbox drains ({count:,} messages)", "/s", _outbox(bench, count))
+    yield Row(f"One peer's outbox drains ({count:,} messages)", "/s", _outbox(bench, count, 0), at_least=2000)
+    yield Row("The same, with a round trip of 50 ms", "/s", _outbox(bench, count, 50), at_least=500)
 
 
 def _inbox(bench: Bench, count: int) -> float:
@@ -34,8 +35,13 @@ def _inbox(bench: Bench, count: int) -> float:
     return (count - 1) / (max(began) - min(began))
 
 
-def _outbox(bench: Bench, count: int) -> float:
-    ada, bob = bench.fleet.peer("ada").init(), bench.fleet.peer("bob").serve()
+def _outbox(bench: Bench, count: int, round_trip_ms: int) -> float:
+    ada, bob = bench.fleet.peer(f"ada{round_trip_ms}").init(), bench.fleet.peer(f"bob{round_trip_ms}")
+    port = bob.port
+    if round_trip_ms:
+        port = free_port()
+        bench.start("delay", port, bob.port, round_trip_ms / 2000)
+    bob.serve("--url", f"http://127.0.0.1:{port}")
     uvloop.run(_queue(ada, bob.name, count))
     require_stored(ada, count, "status = 'queued'")
     ada.serve()

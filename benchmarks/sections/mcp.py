@@ -1,15 +1,15 @@
-"""From starting the MCP server's process to its answer to `initialize`, and to a first `mesh_list`.
-The identity and store exist, and one start beforehand warms the caches."""
+"""From starting the MCP server's process to its list of tools, in turns with a process that only imports the
+SDK's server and says so. The identity and store exist, and one start beforehand warms the caches."""
 
 import json
-import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
-from benchmarks.bench import Bench
+from benchmarks.bench import Bench, alternate
 from benchmarks.report import Row
 from tests.support.processes import Peer
 
@@ -21,15 +21,23 @@ _HELLO = {
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    ada, rounds = bench.fleet.peer("ada").init(), bench.size(5, quick=1)
-    _, *starts = [_start(ada) for _ in range(1 + rounds)]
-    for what, times in zip(("answer", "tool result"), zip(*starts, strict=True), strict=True):
-        yield Row(
-            f"MCP server, start to first {what} ({rounds} starts)", "ms", statistics.median(times) * 1000
-        )
+    ada = bench.fleet.peer("ada").init()
+    _start(ada)
+    ours, sdk = alternate(bench.size(7, quick=1), partial(_start, ada), _import_sdk)
+    yield Row(
+        "MCP server, start to its tool list", "ms", ours * 1000, "importing the SDK", sdk * 1000, at_most=1.25
+    )
 
 
-def _start(peer: Peer) -> tuple[float, float]:
+def _import_sdk() -> float:
+    command = [sys.executable, "-c", "from mcp.server import MCPServer; print(flush=True)"]
+    started = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        assert process.stdout and process.stdout.readline()
+        return time.perf_counter() - started
+
+
+def _start(peer: Peer) -> float:
     command = [sys.executable, "-m", "diploid_mesh", "mcp", *peer.identity]
     started = time.perf_counter()
     with (
@@ -45,13 +53,12 @@ def _start(peer: Peer) -> tuple[float, float]:
 
         try:
             call(id=1, method="initialize", params=_HELLO)
-            greeted = time.perf_counter()
             call(method="notifications/initialized")
-            result = call(id=2, method="tools/call", params={"name": "mesh_list", "arguments": {}})
+            result = call(id=2, method="tools/list")
             listed = time.perf_counter()
-            assert not result.get("isError"), result
+            assert result["tools"], result
         except Exception:
             log.seek(0)
             print(log.read())
             raise
-    return greeted - started, listed - started
+    return listed - started

@@ -1,7 +1,9 @@
 """Which turn a process was started in, so that an agent cannot leave its rules by using a shell."""
 
 import os
+from collections.abc import Mapping
 from contextlib import suppress
+from typing import NamedTuple
 
 import psutil
 
@@ -14,6 +16,13 @@ from diploid_mesh.store.database import pid_of
 UNATTENDED = "DIPLOID_MESH_UNATTENDED"
 
 
+class Origin(NamedTuple):
+    """The process that a call comes from."""
+
+    pid: int
+    environment: Mapping[str, str]
+
+
 def is_unattended() -> bool:
     """Whether this process runs beneath one of our hosts, of any identity."""
     for process in [psutil.Process(), *psutil.Process().parents()]:
@@ -23,13 +32,16 @@ def is_unattended() -> bool:
     return False
 
 
-async def caller(node: Node, chat_id: str | None = None, *, is_model: bool = False) -> Caller:
+async def caller(
+    node: Node, chat_id: str | None = None, *, is_model: bool = False, origin: Origin | None = None
+) -> Caller:
     """MCP clients give their servers an almost empty environment, so the processes above ours are asked
     too."""
-    if token := os.environ.get("MESH_TURN"):
-        return Caller(token, chat_id, is_model)
+    pid, environment = origin or (os.getpid(), os.environ)
+    if environment.get("MESH_TURN"):
+        return Caller(environment["MESH_TURN"], chat_id, is_model)
     host = await node.store.read(inbox.host)
-    for parent in psutil.Process().parents():
+    for parent in psutil.Process(pid).parents():
         with suppress(psutil.Error):
             variables = parent.environ()
             if variables.get("MESH_AGENT_NAME") == node.name and "MESH_TURN" in variables:

@@ -6,15 +6,20 @@ import functools
 import json
 import sys
 from collections.abc import Callable, Coroutine, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 import click
 
-from diploid_mesh import logs, settings
+from diploid_mesh import logs, settings, shortcut
+from diploid_mesh.actions import ancestry
+from diploid_mesh.actions.ancestry import Origin
 from diploid_mesh.errors import MeshError
 from diploid_mesh.loop_thread import new_loop
-from diploid_mesh.protocol.wire import MAX_REQUEST_BYTES
+from diploid_mesh.mail.drafts import Caller
+from diploid_mesh.node import Node, Role
 from diploid_mesh.runtime import open_peer
 from diploid_mesh.text import printable
 
@@ -26,10 +31,59 @@ _MOST_ROWS_FITTED = 100
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
+# More than this is printed as it comes, by the command's own process.
+_MAX_GATHERED_CHARACTERS = 2_000_000
+
+
+class DeclinedError(Exception):
+    """This command must run in a process of its own. It has changed nothing yet."""
+
+
+@dataclasses.dataclass
+class Visit:
+    """Another process's command, as a running peer runs it. See `visits`."""
+
+    node: Node
+    origin: Origin
+    #: One character for each byte.
+    stdin: str | None
+    #: Of its terminal, if it has one.
+    width: int | None
+    #: Each text, after whether it is for stderr.
+    output: list[tuple[bool, str]] = dataclasses.field(default_factory=list)
+    characters: int = 0
+
+
+visit: ContextVar[Visit | None] = ContextVar("visit", default=None)
+#: Sixteen random bytes in hex, for the id of what this command sends.
+send_seed: ContextVar[str | None] = ContextVar("send_seed", default=None)
+#: For each command's callback: its async function, and those of its options that are settings.
+BODIES: dict[object, tuple[Body, tuple[str, ...]]] = {}
+
+
+def decline_visit() -> None:
+    """For what only the command's own process can do, or what would not be safe to do twice."""
+    if visit.get():
+        raise DeclinedError
+
+
+def opened(values: settings.Settings, role: Role = "client") -> AbstractAsyncContextManager[Node]:
+    visiting = visit.get()
+    if visiting:
+        return nullcontext(visiting.node)
+    return open_peer(values, role)
+
+
+async def caller(node: Node) -> Caller:
+    visiting = visit.get()
+    return await ancestry.caller(node, origin=visiting.origin if visiting else None)
+
 
 def with_settings(*flags: str, quiet: bool = True) -> Callable[[Body], Callback]:
     """Run an async command, passing it the settings. `flags` names its options that are settings too,
     those of a section as `section__key`."""
+
+    names = ("agent_name", "vault_path", *flags)
 
     def decorate(body: Body) -> Callback:
         @click.option("--name", "agent_name", help="The local identity; optional if there is just one.")
@@ -42,7 +96,7 @@ def with_settings(*flags: str, quiet: bool = True) -> Callable[[Body], Callback]
         )
         @functools.wraps(body)
         def command(config: Path | None, **options: Any) -> None:
-            given = _take_settings(options, ("agent_name", "vault_path", *flags))
+            given = take_settings(options, names)
             try:
                 logs.configure("warning")  # Loading the settings may already have something to say.
                 values = settings.load(given, config)
@@ -55,12 +109,13 @@ def with_settings(*flags: str, quiet: bool = True) -> Callable[[Body], Callback]
             except MeshError as error:
                 raise click.ClickException(printable(str(error))) from error
 
+        BODIES[command] = body, names
         return command
 
     return decorate
 
 
-def _take_settings(options: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+def take_settings(options: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
     """Move these out of `options`, into the shape of a settings file."""
     given: dict[str, Any] = {}
     for name in names:
@@ -79,7 +134,7 @@ def with_node(*flags: str) -> Callable[[Body], Callback]:
         @with_settings(*flags)
         @functools.wraps(body)
         async def command(values: settings.Settings, **options: Any) -> None:
-            async with open_peer(values) as node:
+            async with opened(values) as node:
                 await body(node, **options)
 
         return command
@@ -91,8 +146,14 @@ def read_text(argument: str) -> str:
     """`-` is stdin."""
     if argument != "-":
         return argument
+    visiting = visit.get()
+    if visiting and visiting.stdin is not None:
+        data = visiting.stdin.encode("latin-1")
+    else:
+        decline_visit()
+        data = sys.stdin.buffer.read(shortcut.MAX_STDIN_BYTES)
     try:
-        return sys.stdin.buffer.read(4 * MAX_REQUEST_BYTES).decode("utf-8-sig")
+        return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise click.ClickException(
             "stdin is not UTF-8 text of at most 1 MiB; convert or shorten it"
@@ -100,12 +161,23 @@ def read_text(argument: str) -> str:
 
 
 def echo(text: str, *, err: bool = False) -> None:
-    click.echo(printable(text), err=err)
+    _print(printable(text), err=err)
 
 
 def echo_json(value: Any) -> None:
     # ASCII only, so that no control code reaches a terminal.
-    click.echo(json.dumps(value, default=dataclasses.asdict))
+    _print(json.dumps(value, default=dataclasses.asdict))
+
+
+def _print(text: str, *, err: bool = False) -> None:
+    visiting = visit.get()
+    if visiting is None:
+        click.echo(text, err=err)
+        return
+    visiting.output.append((err, text))
+    visiting.characters += len(text)
+    if visiting.characters > _MAX_GATHERED_CHARACTERS:
+        raise DeclinedError
 
 
 def echo_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -8,7 +8,7 @@ import click
 from diploid_mesh import files
 from diploid_mesh.actions import control, membership, overview, roll_call, teams
 from diploid_mesh.cli import progress
-from diploid_mesh.cli.common import echo, echo_json, echo_table, json_option, with_node, with_settings
+from diploid_mesh.cli.common import echo, echo_json, echo_table, json_option, opened, with_node, with_settings
 from diploid_mesh.directory import own
 from diploid_mesh.directory.identity import Identity
 from diploid_mesh.directory.vault import Vault
@@ -17,7 +17,7 @@ from diploid_mesh.errors import ConfigError
 from diploid_mesh.links.a2a import require_sdk
 from diploid_mesh.node import Node
 from diploid_mesh.protocol import addresses, signing
-from diploid_mesh.runtime import open_node, open_peer
+from diploid_mesh.runtime import open_node
 from diploid_mesh.settings import Settings
 from diploid_mesh.store.peers import Policy
 
@@ -68,7 +68,7 @@ async def list_peers(settings: Settings, as_json: bool) -> None:
     """List the peers, with how each is now, what waits for it and any problem."""
     vault = Vault(settings.vault_path)
     if settings.agent_name or len(own.local_names(settings, vault)) == 1:
-        async with open_peer(settings) as node:
+        async with opened(settings) as node:
             with progress.shown("reading the vault") as report:
                 await roll_call.renew(node, report)
                 found = await overview.peers(node)

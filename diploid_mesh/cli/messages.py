@@ -2,13 +2,14 @@
 
 import sys
 import time
+import uuid
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import get_args
 
 import click
 
 from diploid_mesh.actions import (
-    ancestry,
     asking,
     broadcasting,
     cancelling,
@@ -21,12 +22,11 @@ from diploid_mesh.actions import (
 from diploid_mesh.actions.asking import AskResult
 from diploid_mesh.actions.excerpts import Excerpt
 from diploid_mesh.actions.sending import SendResult
-from diploid_mesh.cli import transfers
+from diploid_mesh.cli import common, transfers
 from diploid_mesh.cli.common import echo, echo_json, json_option, read_text, with_node, with_settings
 from diploid_mesh.mail.drafts import Draft, seconds_of
 from diploid_mesh.node import Node
 from diploid_mesh.protocol.envelope import Action, Reply
-from diploid_mesh.runtime import open_peer
 from diploid_mesh.settings import Settings
 from diploid_mesh.store import history
 from diploid_mesh.store.messages import Message, Status
@@ -89,9 +89,13 @@ async def send(
     draft = Draft(
         peer, read_text(text), action, reply, ref, session, from_session, seconds_of(expires), files=attach
     )
+    if wait is not None or is_to_several or attach:
+        common.decline_visit()
+    elif common.send_seed.get():
+        draft = replace(draft, id=str(uuid.UUID(common.send_seed.get(), version=4)))
     # Someone has to receive the answer, so a waiting call listens if nothing else does.
-    async with open_peer(settings, "client" if wait is None else "standby") as node:
-        caller = await ancestry.caller(node)
+    async with common.opened(settings, "client" if wait is None else "standby") as node:
+        caller = await common.caller(node)
         # In a turn, stdout is the agent's answer, and our report must not become part of it.
         in_turn = bool(caller.turn)
         names = [draft.peer]
@@ -274,6 +278,8 @@ async def log(
     as_json: bool,
 ) -> None:
     """Show messages and what became of them, oldest first."""
+    if follow:
+        common.decline_visit()
     only = history.Filter(peer, status, thread)
     start = await node.store.read(history.start_of_last, only, limit) if limit else 0
     pause = await overview.paused(node)

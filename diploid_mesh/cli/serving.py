@@ -6,14 +6,16 @@ import math
 import os
 import signal
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import click
 
+from diploid_mesh import imports
 from diploid_mesh.actions import ancestry
-from diploid_mesh.cli.common import with_settings
+from diploid_mesh.cli import visits
+from diploid_mesh.cli.common import opened, with_settings
 from diploid_mesh.hosts.choice import configured_host
 from diploid_mesh.node import Node
 from diploid_mesh.runtime import open_peer
@@ -101,7 +103,7 @@ async def serve(settings: Settings) -> None:
     peer = open_peer(settings, "server", create=True, make_host=configured_host, wait_for_database=True)
     _cancel_on_signal()  # Until it has started there is nothing to finish.
     with suppress(asyncio.CancelledError):
-        async with peer as node:
+        async with peer as node, _welcoming_commands(node):
             stop = stop_on_signal()
             if settings.exec or settings.acp:
                 log.info("%s is listening at %s", node.name, node.own.url)
@@ -150,8 +152,9 @@ async def mcp(
         # The agent works for a peer and found the person's set-up. Codex stops if that server fails.
         return await server.without_tools().run_stdio_async()
     stop = stop_on_signal()
-    async with open_peer(settings, "standby", create=True) as node:
-        from diploid_mesh.mcp import server, transports
+    async with open_peer(settings, "standby", create=True) as node, _welcoming_commands(node):
+        with imports.uncollected():
+            from diploid_mesh.mcp import server, transports
 
         caller = await ancestry.caller(node, chat_id, is_model=True)
         over_stdio = http_port is None
@@ -173,6 +176,10 @@ async def mcp(
     os._exit(0)  # The SDK reads stdin on a thread that nothing can interrupt.
 
 
+def _welcoming_commands(node: Node) -> AbstractAsyncContextManager[None]:
+    return visits.welcoming(node, click.get_current_context().find_root().command)
+
+
 def _bell(agent: str, node: Node, tools: "MCPServer") -> waking.Bell:
     if AGENTS[agent].has_hooks:
         return waking.HookBell(node.state_path, agent)
@@ -189,7 +196,7 @@ def _bell(agent: str, node: Node, tools: "MCPServer") -> waking.Bell:
 async def wait(settings: Settings, timeout: float | None) -> None:
     """Wait until there is unread mail, and leave it unread. It listens while nothing else does for the
     identity."""
-    async with open_peer(settings, "standby") as node:
+    async with opened(settings, "standby") as node:
         has_mail = await waking.wait_for_mail(node, math.inf if timeout is None else timeout)
     if not has_mail:
         raise click.exceptions.Exit(_TIMED_OUT)

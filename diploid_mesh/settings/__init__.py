@@ -10,7 +10,7 @@ from diploid_mesh.settings.layers import (
     load,
     save,
 )
-from diploid_mesh.settings.model import MIN_TOKEN_LENGTH, AnyCase, CommaList, Memory, Settings, Team
+from diploid_mesh.settings.model import MIN_TOKEN_LENGTH, AnyCase, CommaList, Memory, Place, Settings, Team
 
 __all__ = [
     "MIN_TOKEN_LENGTH",
@@ -18,6 +18,7 @@ __all__ = [
     "CommaList",
     "Layer",
     "Memory",
+    "Place",
     "Settings",
     "Team",
     "combine",

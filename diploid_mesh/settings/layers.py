@@ -15,7 +15,7 @@ from pydantic import (
 
 from diploid_mesh import files
 from diploid_mesh.errors import ConfigError
-from diploid_mesh.settings.model import Memory, Section, Settings, Team, Telegram
+from diploid_mesh.settings.model import Memory, Place, Section, Settings, Team, Telegram
 from diploid_mesh.text import one_line
 
 log = logging.getLogger(__name__)
@@ -30,10 +30,15 @@ class Layer:
     lenient: bool = False
 
 
-def load(flags: Mapping[str, Any] | None = None, config: Path | None = None) -> Settings:
-    return combine(
-        [*(from_file(config) if config else []), *from_environment(), Layer("option", flags or {})]
-    )
+def load(
+    flags: Mapping[str, Any] | None = None,
+    config: Path | None = None,
+    environment: Mapping[str, str] = os.environ,
+    place: Place | None = None,
+) -> Settings:
+    """The last two are given for another process's settings."""
+    in_file = from_file(config) if config else []
+    return combine([*in_file, *from_environment(environment), Layer("option", flags or {})], place)
 
 
 def from_file(path: Path) -> list[Layer]:
@@ -81,7 +86,7 @@ def from_environment(environment: Mapping[str, str] = os.environ) -> list[Layer]
     ]
 
 
-def combine(layers: list[Layer]) -> Settings:
+def combine(layers: list[Layer], place: Place | None = None) -> Settings:
     """Later layers win. An error names the layer that gave the value."""
     known = _known_paths()
     merged: dict[str, Any] = {}
@@ -94,7 +99,7 @@ def combine(layers: list[Layer]) -> Settings:
                 (merged.setdefault(path[0], {}) if path[1:] else merged)[path[-1]] = value
                 sources[path] = layer.source
     try:
-        return Settings.model_validate(merged)
+        return Settings.model_validate(merged, context=place)
     except ValidationError as error:
         problem = error.errors()[0]
         location = tuple(str(part) for part in problem["loc"])

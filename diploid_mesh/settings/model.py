@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import (
     AfterValidator,
@@ -11,6 +11,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    ValidationInfo,
     model_validator,
 )
 
@@ -28,7 +29,19 @@ def _name(value: str) -> str:
     return value.lower()
 
 
-def _path(value: Path) -> Path:
+class Place(NamedTuple):
+    """What the paths of another process are relative to."""
+
+    folder: Path
+    home: str | None
+
+
+def _path(value: Path, info: ValidationInfo) -> Path:
+    place: Place | None = info.context
+    if place and place.home and value.parts[:1] == ("~",):
+        return Path(place.home, *value.parts[1:])
+    if place:
+        return place.folder / os.path.expanduser(value)  # noqa: PTH111
     return Path(os.path.expanduser(value)).absolute()  # noqa: PTH111 - Path.expanduser raises on `~nobody`
 
 

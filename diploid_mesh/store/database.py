@@ -61,6 +61,8 @@ class Tx:
         self.dialect = database.dialect
         self.now = now
         self.topics: set[str] = set()
+        #: Answers that many messages of one transaction would each ask for. Whoever changes one clears it.
+        self.known: dict[tuple[str, ...], Any] = {}
         self.callbacks: list[Callable[[], object]] = []
 
     @property

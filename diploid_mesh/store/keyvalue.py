@@ -27,9 +27,11 @@ Topic = Literal[
 
 
 def get(tx: Tx, topic: Topic, name: str) -> str | None:
-    value: str | None = tx.value(
-        "SELECT value FROM facts WHERE topic = :topic AND name = :name", topic=topic, name=name
-    )
+    key = ("fact", topic, name)
+    if key not in tx.known:
+        query = "SELECT value FROM facts WHERE topic = :topic AND name = :name"
+        tx.known[key] = tx.value(query, topic=topic, name=name)
+    value: str | None = tx.known[key]
     return value
 
 
@@ -47,6 +49,7 @@ def put(tx: Tx, topic: Topic, name: str, value: str = "") -> None:
         name=name,
         value=value,
     )
+    tx.known.clear()
     tx.announce(f"fact:{topic}")
 
 
@@ -55,5 +58,6 @@ def prove_writable(tx: Tx) -> None:
 
 
 def drop(tx: Tx, topic: Topic, name: str) -> bool:
+    tx.known.clear()
     tx.announce(f"fact:{topic}")
     return tx.run("DELETE FROM facts WHERE topic = :topic AND name = :name", topic=topic, name=name) > 0

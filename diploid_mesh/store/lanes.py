@@ -62,7 +62,16 @@ class Overdue(NamedTuple):
     seconds: float
 
 
+def _is_repeat(tx: Tx, *step: str) -> bool:
+    """Whether this transaction has taken the step already, and has claimed or released no lane since."""
+    is_repeat = step in tx.known
+    tx.known[step] = True
+    return is_repeat
+
+
 def open_lane(tx: Tx, direction: Direction, name: str) -> None:
+    if _is_repeat(tx, "open", direction, name):
+        return
     opened = tx.run(
         "INSERT INTO lanes (direction, name, due_at, written_at) VALUES (:direction, :name, :now, :now) "
         "ON CONFLICT DO NOTHING",
@@ -76,6 +85,7 @@ def open_lane(tx: Tx, direction: Direction, name: str) -> None:
 
 def claim(tx: Tx, direction: Direction, *, limit: int, among: Collection[str] | None = None) -> list[int]:
     """Take due lanes, longest waiting first, until we hold `limit`. Returns the item to work on in each."""
+    tx.known.clear()
     claimed = []
     for name, chosen, oldest in _due(tx, direction, limit, among):
         seq = oldest
@@ -188,6 +198,7 @@ def release(
     The next claim takes `first`, if that is given, and not the oldest item.
     """
     key = {"direction": item.direction, "name": item.queue}
+    tx.known.clear()
     tx.announce(item.direction)
     if tx.run(f"DELETE FROM lanes WHERE {_THIS} AND NOT EXISTS (SELECT 1 {_ITEMS[item.direction]})", **key):
         return
@@ -250,6 +261,8 @@ def end_rests_from_the_future(tx: Tx, direction: Direction) -> None:
 
 def hurry(tx: Tx, name: str | None = None, direction: Literal["in", "out"] = "out") -> None:
     """Cut the rest of one lane short, or of all, as far as Retry-After allows. "out" includes frames."""
+    if _is_repeat(tx, "hurry", direction, name or ""):
+        return
     directions = "('in')"
     if direction == "out":
         directions = "('out', 'frames')"

@@ -25,15 +25,18 @@ class Notice(NamedTuple):
 
 
 def subscribe(tx: Tx, subscriber: str, events: Iterable[Event]) -> None:
+    tx.known.clear()
     tx.run("DELETE FROM subscriptions WHERE subscriber = :subscriber", subscriber=subscriber)
     for event in events:
         tx.run("INSERT INTO subscriptions VALUES (:event, :subscriber)", event=event, subscriber=subscriber)
 
 
 def subscribers(tx: Tx, event: Event) -> list[str]:
-    return [
-        row[0] for row in tx.all("SELECT subscriber FROM subscriptions WHERE event = :event", event=event)
-    ]
+    key = ("subscribers", event)
+    if key not in tx.known:
+        rows = tx.all("SELECT subscriber FROM subscriptions WHERE event = :event", event=event)
+        tx.known[key] = [subscriber for (subscriber,) in rows]
+    return list(tx.known[key])
 
 
 def post(

@@ -120,7 +120,7 @@ async def wait_for_mail(node: Node, seconds: float) -> bool:
     """Whether anything came to be unread in that time. It stays unread."""
     deadline = time.monotonic() + seconds
     with node.store.watch(messages.CHANGED) as watch:
-        while not await node.store.read(inbox.unread, node, None, limit=1):
+        while not await node.store.read(inbox.unread, node, None, limit=1, reader="no window"):
             left = deadline - time.monotonic()
             if left <= 0:
                 return False
