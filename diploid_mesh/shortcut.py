@@ -92,7 +92,7 @@ def _ask(folder: str, name: str, arguments: list[str], seed: str) -> Any:
                 key: value for key, value in os.environ.items() if key.startswith(("MESH_", "SIGMA_", "HOME"))
             },
             "folder": os.getcwd(),
-            "width": os.get_terminal_size().columns if sys.stdout.isatty() else None,
+            "has_terminal": os.isatty(1) or os.isatty(2),
             "stdin": _stdin() if arguments[0] == "send" and "-" in arguments else None,
             "seed": seed,
         }

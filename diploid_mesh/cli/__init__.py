@@ -1,49 +1,48 @@
 """The `diploid-mesh` command."""
 
+import importlib
 import sys
 
 import click
 
 from diploid_mesh import __version__
-from diploid_mesh.cli import (
-    a2a,
-    console,
-    discovery,
-    identity,
-    memory,
-    messages,
-    registry,
-    service,
-    serving,
-    setup,
-    store,
-    team,
-    trust,
+
+# The commands of each module. Only the module of the one that is run is loaded.
+_MODULES = {
+    "serving": ("serve", "mcp", "wait"),
+    "service": ("service",),
+    "messages": ("send", "inbox", "log", "retry", "release", "cancel"),
+    "identity": ("init", "whoami"),
+    "discovery": ("peers", "secret"),
+    "trust": ("invite", "join", "rotate-key", "doctor"),
+    "a2a": ("a2a",),
+    "registry": ("registry",),
+    "console": ("console",),
+    "memory": ("status", "remember", "recall", "forget", "mood"),
+    "setup": ("setup",),
+    "team": ("team-memory",),
+    "store": ("backup", "restore", "move-store"),
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(name for names in _MODULES.values() for name in names)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        wanted = [module for module, names in _MODULES.items() if cmd_name in names]
+        # For a mistyped name all are loaded, so that click can suggest one.
+        for module in wanted or _MODULES:
+            for command in importlib.import_module(f"{__name__}.{module}").COMMANDS:
+                self.add_command(command)
+        return super().get_command(ctx, cmd_name)
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
 )
-
-
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__, prog_name="diploid-mesh")
 def main() -> None:
     """Make an AI agent a peer on a signed mesh."""
     # Importing httpx loads its own command line, with rich and pygments, unless that import fails.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
-
-
-for _module in (
-    serving,
-    service,
-    messages,
-    identity,
-    trust,
-    a2a,
-    discovery,
-    registry,
-    console,
-    memory,
-    setup,
-    team,
-    store,
-):
-    for _command in _module.COMMANDS:
-        main.add_command(_command)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Coroutine, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import click
 
@@ -47,8 +47,7 @@ class Visit:
     origin: Origin
     #: One character for each byte.
     stdin: str | None
-    #: Of its terminal, if it has one.
-    width: int | None
+    has_terminal: bool
     #: Each text, after whether it is for stderr.
     output: list[tuple[bool, str]] = dataclasses.field(default_factory=list)
     characters: int = 0
@@ -65,6 +64,14 @@ def decline_visit() -> None:
     """For what only the command's own process can do, or what would not be safe to do twice."""
     if visit.get():
         raise DeclinedError
+
+
+def is_on_a_terminal(stream: TextIO) -> bool:
+    """Ask before drawing for one, which only the command's own process can do."""
+    visiting = visit.get()
+    if visiting and visiting.has_terminal:
+        raise DeclinedError
+    return visiting is None and stream.isatty()
 
 
 def opened(values: settings.Settings, role: Role = "client") -> AbstractAsyncContextManager[Node]:
@@ -181,21 +188,20 @@ def _print(text: str, *, err: bool = False) -> None:
 
 
 def echo_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    rows = list(rows)
+    if len(rows) > _MOST_ROWS_FITTED or not is_on_a_terminal(sys.stdout):
+        _echo_columns([header, *rows])
+        return
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
-    rows = list(rows)
-    if len(rows) > _MOST_ROWS_FITTED:
-        _echo_columns([header, *rows])
-        return
     table = Table(*header, box=None, pad_edge=False)
     for column in table.columns:
         column.overflow = "fold"
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
-    console = Console()
-    Console(width=None if console.is_terminal else 1000).print(table)
+    Console().print(table)
 
 
 def _echo_columns(rows: Sequence[Sequence[str]]) -> None:
@@ -203,4 +209,4 @@ def _echo_columns(rows: Sequence[Sequence[str]]) -> None:
 
     cells = [[" ".join(printable(cell).split()) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    click.echo("\n".join("  ".join(map(set_cell_size, row, widths)).rstrip() for row in cells))
+    _print("\n".join("  ".join(map(set_cell_size, row, widths)).rstrip() for row in cells))

@@ -48,4 +48,4 @@ async def approve(node: Node, peer: str, fingerprint: str | None) -> None:
     echo(f"approved {saved.name} ({signing.fingerprint(saved.key)}) at {saved.url}")
 
 
-COMMANDS = [secret]
+COMMANDS = [peers, secret]  # `peers` is whole once this module has added to it.

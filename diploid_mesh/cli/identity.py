@@ -285,4 +285,4 @@ async def set_policy(node: Node, peer: str, policy: Policy) -> None:
     )
 
 
-COMMANDS = [init, whoami, peers]
+COMMANDS = [init, whoami]

@@ -4,11 +4,13 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from diploid_mesh.cli.common import is_on_a_terminal
+
 
 @contextmanager
 def shown(text: str) -> Iterator[Callable[[str], None]]:
     """Yields a function that changes the text. Print nothing else until the block ends."""
-    if not sys.stderr.isatty():
+    if not is_on_a_terminal(sys.stderr):
         yield lambda text: None
         return
     # Imported here, as most commands never draw one.

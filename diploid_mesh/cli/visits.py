@@ -101,7 +101,7 @@ async def _reply(node: Node, commands: click.Command, request: dict[str, Any], p
         body = await _prepared(node, commands, request)
     except (MeshError, DeclinedError, click.ClickException):
         return None  # Where it runs instead, it fails in the usual words.
-    visit = Visit(node, Origin(pid, request["environment"]), request["stdin"], request["width"])
+    visit = Visit(node, Origin(pid, request["environment"]), request["stdin"], request["has_terminal"])
     common.visit.set(visit)
     common.send_seed.set(request["seed"])
     status = 0
@@ -123,10 +123,11 @@ async def _prepared(node: Node, commands: click.Command, request: dict[str, Any]
     words = next((words for words in shortcut.COMMANDS if arguments[: len(words)] == words), None)
     if words is None:
         raise DeclinedError
-    command = commands
+    command: click.Command | None = commands
     for word in words:
         assert isinstance(command, click.Group)
-        command = command.commands[word]
+        command = command.get_command(click.Context(command), word)
+    assert command
     # Without the option for help, which would print here.
     context = command.make_context(words[-1], arguments[len(words) :], help_option_names=[])
     options = context.params

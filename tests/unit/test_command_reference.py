@@ -15,7 +15,8 @@ Generated from `--help`. Commands that act as a peer also take `--name` (optiona
 
 def sections(command, context):
     if isinstance(command, click.Group):
-        for name, child in command.commands.items():
+        for name in command.list_commands(context):
+            child = command.get_command(context, name)
             yield from sections(child, click.Context(child, context, name))
     if command.callback and (not isinstance(command, click.Group) or command.invoke_without_command):
         usage = " ".join([context.command_path, *command.collect_usage_pieces(context)[1:]])
@@ -23,6 +24,12 @@ def sections(command, context):
         rows = [record for option in options if (record := option.get_help_record(context))]
         lines = [f"- `{flags}` {' '.join(text.split())}".rstrip() for flags, text in rows]
         yield "\n\n".join(filter(None, [f"## `{usage}`", " ".join(command.help.split()), "\n".join(lines)]))
+
+
+def test_every_command_of_every_module_is_listed():
+    context = click.Context(main)
+    assert main.get_command(context, "mistyped") is None
+    assert sorted(main.commands) == main.list_commands(context)
 
 
 def test_the_reference_matches_the_help(request):
