@@ -1,4 +1,4 @@
-"""Quick commands run inside the running peer, and mean just what they would have meant in their own process."""
+"""Quick commands run inside the running peer, and mean what they would have meant in their own process."""
 
 import json
 import os

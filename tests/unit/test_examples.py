@@ -27,7 +27,7 @@ def test_the_example_vault_has_usable_public_keys_only():
 
 
 def test_every_setting_is_documented():
-    documented = set(re.findall(r"`([a-z_.]+)`", (ROOT / "docs/settings.md").read_text()))
+    documented = set(re.findall(r"`([a-z0-9_.]+)`", (ROOT / "docs/settings.md").read_text()))
     assert {".".join(path) for path in settings.layers._known_paths()} - documented == set()
 
 
