@@ -9,6 +9,7 @@ import { command, counted, duration, Empty, number, short, Time, Waiting } from 
 import { announce, html, useEffect, useState } from "../ui.js";
 
 const ROWS = 50;
+const PROBE_EVERY_MS = 20_000;
 const POLICIES = {
   allow: ["Allow", "Its messages go to the agent, and so do all that are held now."],
   hold: ["Hold", "Its messages wait until you release them."],
@@ -28,11 +29,12 @@ function health(peer) {
   if (peer.problem) return ["bad", "Failing"];
   if (peer.policy === "block") return ["plain", "Blocked"];
   if (peer.known_by === "token") return ["plain", "Guest"];
+  if (peer.presence === "away") return ["bad", "Unreachable"];
   if (!peer.checked_at) return ["plain", "Not checked"];
   return ["good", "OK"];
 }
 
-const urgency = (peer) => 2 * Boolean(peer.problem) + Boolean(peer.held);
+const urgency = (peer) => 2 * (health(peer)[0] === "bad") + Boolean(peer.held);
 
 function route(peer) {
   if (UNSIGNED[peer.known_by]) return UNSIGNED[peer.known_by];
@@ -40,7 +42,7 @@ function route(peer) {
   if (peer.url) way = "direct";
   if (peer.via) way = `${peer.url ? "direct or " : ""}via ${peer.via}`;
   if (peer.sealed) return `${way} · sealed`;
-  return `${way} · ${peer.checked_at ? "not sealed" : "may not seal"}`;
+  return `${way} · ${peer.checked_at ? "not sealed" : "seal unknown"}`;
 }
 
 async function check({ name }) {
@@ -88,12 +90,12 @@ function Peer({ peer }) {
     <td class="health">
       <span class="dot ${tone}">${label}</span>
       ${peer.problem && html`<div class="small problem">${peer.problem}</div>`}
-      ${!peer.problem && peer.checked_at && html`<div class="small">checked <${Time} at=${peer.checked_at} /></div>`}
+      ${tone !== "bad" && peer.checked_at && html`<div class="small">checked <${Time} at=${peer.checked_at} /></div>`}
     </td>
     <td data-label="Agent"><${Presence} peer=${peer} /></td>
     <td data-label="Waiting">
       ${mail.filter(Boolean).join(" · ") || html`<span class="faint">nothing</span>`}
-      ${peer.held > 0 && html`<div><${Button} class="quiet" act=${() => releaseAll(peer)}>Release all ${number(peer.held)} held<//></div>`}
+      ${peer.held > 0 && html`<div><${Button} class="quiet" act=${() => releaseAll(peer)}>Release all (${number(peer.held)} held)<//></div>`}
     </td>
     <td class="route">${route(peer)}<code class="key" title=${peer.fingerprint}>${peer.fingerprint}</code></td>
     <td><div class="buttons">
@@ -127,8 +129,15 @@ function Table({ peers }) {
 export function Peers({ status }) {
   const { data: peers, error } = useGet("peers");
   const { data: edges } = useGet("mesh");
-  // Only on opening the page, since this one probes. A failure shows in the request above as well.
-  useEffect(() => void get("peers", { ask: true }).then(() => announce("changed"), () => {}), []);
+  // Not at each redraw, since this one probes. A failure shows in the request above as well.
+  useEffect(() => {
+    const probe = () => {
+      if (!document.hidden) get("peers", { ask: true }).then(() => announce("changed"), () => {});
+    };
+    probe();
+    const timer = setInterval(probe, PROBE_EVERY_MS);
+    return () => clearInterval(timer);
+  }, []);
   if (!peers) return html`<${Waiting} error=${error} />`;
   const tones = new Map(peers.map((peer) => [peer.name, health(peer)[0]]));
   return html`<div class="page">
