@@ -54,7 +54,10 @@ def test_a_database_outage_gives_503s_stops_turns_and_is_recovered_from(fleet, v
             for p in (one, two)
         ]
         assert [answer.json()["status"] for answer in answers] == ["accepted", "duplicate"]
-        assert [turn["id"] for turn in one.turns(3)] == ["m1", "m1", "m2"]
+        until(lambda: one.turns()[-1]["id"] == "m2")
+        # A lease that runs out just as the server returns cuts the second run off too.
+        first, *again, last = [(turn["id"], turn["redelivery"]) for turn in one.turns()]
+        assert (first, set(again), last[0]) == (("m1", "0"), {("m1", "1")}, "m2")
 
 
 @pytest.mark.both_databases

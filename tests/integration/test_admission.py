@@ -241,10 +241,11 @@ async def test_only_a_signed_final_dsn_of_the_recipient_fails_a_message(nodes, a
     await Outsider("max").enrol(vault).tell(lin, BOUNCE, ref=sent.id)
     await ada.tell(lin, "[mesh-dsn][status:failed][reason:busy] Later.", ref=sent.id)
     assert [m.status for m in await stored(lin, direction="out")] == ["delivered"]
-    await ada.tell(lin, BOUNCE, ref=sent.id)
     body, headers = ada.request("lin", "only the header", ref=sent.id)
     await lin.receiver.receive(body, headers | {"x-mesh-dsn": "1"})
     await eventually(lambda: stored(lin, status="done"))
+    assert [m.status for m in await stored(lin, direction="out")] == ["delivered"]
+    await ada.tell(lin, BOUNCE, ref=sent.id)
     assert host.bodies == ["only the header"]
     assert [(m.status, m.error) for m in await stored(lin, direction="out")] == [
         ("failed", "internal-error: It broke.")
