@@ -21,6 +21,8 @@ def main() -> None:
     with imports.uncollected():
         from diploid_mesh.cli import common
         from diploid_mesh.cli import main as run
+
+        run.load("".join(sys.argv[1:2]))
     common.send_seed.set(seed)
     run()
 

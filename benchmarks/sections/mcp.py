@@ -23,7 +23,7 @@ _HELLO = {
 def measure(bench: Bench) -> Iterator[Row]:
     ada = bench.fleet.peer("ada").init()
     _start(ada)
-    ours, sdk = alternate(bench.size(7, quick=1), partial(_start, ada), _import_sdk)
+    ours, sdk = alternate(bench.size(11, quick=1), partial(_start, ada), _import_sdk)
     yield Row(
         "MCP server, start to its tool list", "ms", ours * 1000, "importing the SDK", sdk * 1000, at_most=1.25
     )

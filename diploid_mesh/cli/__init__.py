@@ -29,12 +29,15 @@ class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(name for names in _MODULES.values() for name in names)
 
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        wanted = [module for module, names in _MODULES.items() if cmd_name in names]
+    def load(self, name: str) -> None:
+        wanted = [module for module, names in _MODULES.items() if name in names]
         # For a mistyped name all are loaded, so that click can suggest one.
         for module in wanted or _MODULES:
             for command in importlib.import_module(f"{__name__}.{module}").COMMANDS:
                 self.add_command(command)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        self.load(cmd_name)
         return super().get_command(ctx, cmd_name)
 
 

@@ -161,7 +161,8 @@ async def mcp(
         caller = replace(caller, is_window=over_stdio and not caller.turn and not caller.any_chat)
         # A push carries the peer's own text, and would come on top of the notice.
         push = over_stdio and (channel or not window)
-        tools = server.build(node, caller, push=push, daily=bool(window))
+        with imports.uncollected():
+            tools = server.build(node, caller, push=push, daily=bool(window))
         if window and caller.is_window:
             waking.plug_in(node, tools, chat_id, _bell(window, node, tools))
         if http_port is None:

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-import tomlkit
 
 from diploid_mesh import files
 from diploid_mesh.errors import ConfigError
@@ -181,6 +180,8 @@ class Config:
         return edited
 
     def _edit_toml(self, text: str, wanted: Table, undo: bool) -> str:
+        import tomlkit  # Each MCP server loads this module, and edits nothing.
+
         document = tomlkit.parse(text)
         self._apply(document, undo)
         edited = tomlkit.dumps(document).rstrip("\n") + "\n"
@@ -258,7 +259,9 @@ def _text(data: bytes) -> str:
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
+    from tomlkit.exceptions import TOMLKitError
+
     try:
         yield
-    except (ValueError, RecursionError, tomlkit.exceptions.TOMLKitError) as error:
+    except (ValueError, RecursionError, TOMLKitError) as error:
         raise ConfigError(f"{path}: {error}", cure="correct that, then run this again") from error
