@@ -2,12 +2,13 @@
 
 import os
 import sys
+import time
 
 from diploid_mesh import imports, shortcut
 
 
 def main() -> None:
-    seed = os.urandom(16).hex()
+    seed, began = os.urandom(16).hex(), time.monotonic()
     try:
         status = shortcut.run(sys.argv[1:], seed)
         sys.stdout.flush()
@@ -17,6 +18,7 @@ def main() -> None:
         os._exit(1)  # As after `log | head`. An orderly exit would try to flush again.
     if status is not None:
         sys.exit(status)
+    spent = time.monotonic() - began
 
     with imports.uncollected():
         from diploid_mesh.cli import common
@@ -24,6 +26,7 @@ def main() -> None:
 
         run.load("".join(sys.argv[1:2]))
     common.send_seed.set(seed)
+    common.seconds_spent.set(spent)
     run()
 
 

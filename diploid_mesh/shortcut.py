@@ -26,6 +26,7 @@ MAX_STDIN_BYTES = 4 * 1024**2
 #: A peer of another installation may print other things.
 INSTALLATION = f"{__version__} {__file__}"
 
+_SENT = ("MESH_", "SIGMA_", "HOME", "TZ")
 _SILENCE_SECONDS = 3 * HEARTBEAT_SECONDS
 
 
@@ -36,11 +37,15 @@ def run(arguments: list[str], seed: str) -> int | None:
     for folder, name in _sockets(arguments):
         try:
             reply = _ask(folder, name, arguments, seed)
+        except TimeoutError:
+            return None  # Others may be suspended too, and each would cost as long.
         except (OSError, ValueError):
             continue
         if reply:
             for is_error, text in reply["output"]:
-                print(text, file=sys.stderr if is_error else sys.stdout)
+                stream = sys.stderr if is_error else sys.stdout
+                stream.buffer.write(f"{text}\n".encode(errors="replace"))
+                stream.buffer.flush()
             return int(reply["status"])
     return None
 
@@ -65,7 +70,7 @@ def _option(arguments: list[str], flag: str) -> str | None:
     for position, argument in enumerate(arguments):
         if argument.startswith(f"{flag}="):
             return argument.partition("=")[2]
-        if arguments[position - 1] == flag:
+        if position and arguments[position - 1] == flag:
             return argument
     return None
 
@@ -88,9 +93,7 @@ def _ask(folder: str, name: str, arguments: list[str], seed: str) -> Any:
         request = {
             "installation": INSTALLATION,
             "arguments": arguments,
-            "environment": {
-                key: value for key, value in os.environ.items() if key.startswith(("MESH_", "SIGMA_", "HOME"))
-            },
+            "environment": {key: value for key, value in os.environ.items() if key.startswith(_SENT)},
             "folder": os.getcwd(),
             "has_terminal": os.isatty(1) or os.isatty(2),
             "stdin": _stdin() if arguments[0] == "send" and "-" in arguments else None,

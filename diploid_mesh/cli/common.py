@@ -56,6 +56,8 @@ class Visit:
 visit: ContextVar[Visit | None] = ContextVar("visit", default=None)
 #: Sixteen random bytes in hex, for the id of what this command sends.
 send_seed: ContextVar[str | None] = ContextVar("send_seed", default=None)
+#: On a running peer that then did not finish the command.
+seconds_spent: ContextVar[float] = ContextVar("seconds_spent", default=0.0)
 #: For each command's callback: its async function, and those of its options that are settings.
 BODIES: dict[object, tuple[Body, tuple[str, ...]]] = {}
 

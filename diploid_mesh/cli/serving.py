@@ -14,7 +14,7 @@ import click
 
 from diploid_mesh import imports
 from diploid_mesh.actions import ancestry
-from diploid_mesh.cli import visits
+from diploid_mesh.cli import common, visits
 from diploid_mesh.cli.common import opened, with_settings
 from diploid_mesh.hosts.choice import configured_host
 from diploid_mesh.node import Node
@@ -198,7 +198,8 @@ async def wait(settings: Settings, timeout: float | None) -> None:
     """Wait until there is unread mail, and leave it unread. It listens while nothing else does for the
     identity."""
     async with opened(settings, "standby") as node:
-        has_mail = await waking.wait_for_mail(node, math.inf if timeout is None else timeout)
+        left = math.inf if timeout is None else timeout - common.seconds_spent.get()
+        has_mail = await waking.wait_for_mail(node, left)
     if not has_mail:
         raise click.exceptions.Exit(_TIMED_OUT)
 

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from pydantic import BaseModel
 
 from diploid_mesh import settings, shortcut
 from diploid_mesh.actions.ancestry import Origin
@@ -96,7 +97,8 @@ async def _serve(
 async def _reply(node: Node, commands: click.Command, request: dict[str, Any], pid: int) -> object:
     """None declines."""
     try:
-        if request["installation"] != shortcut.INSTALLATION:
+        is_same_zone = request["environment"].get("TZ") == os.environ.get("TZ")  # The log shows local times.
+        if request["installation"] != shortcut.INSTALLATION or not is_same_zone:
             return None
         body = await _prepared(node, commands, request)
     except (MeshError, DeclinedError, click.ClickException):
@@ -146,13 +148,31 @@ def _settings(
     """Raises DeclinedError unless they name this very peer."""
     environment = request["environment"]
     file = Path(request["folder"], config) if config else None
+    if file and not _is_plain_file(file):
+        raise DeclinedError
     place = settings.Place(Path(request["folder"]), environment.get("HOME"))
     theirs = settings.load(given, file, environment, place)
     name = theirs.agent_name or own.only_local_name(theirs, node.own.vault)
     if (name, state_path(theirs, name)) != (node.name, node.state_path):
         raise DeclinedError
     ours = node.settings.model_copy(update={"agent_name": node.name, "private_key_path": node.own.key_path})
-    for field in {"vault_path", "store_url", *theirs.model_fields_set}:
-        if getattr(theirs, field) != getattr(ours, field):
-            raise DeclinedError
+    is_same_store = (theirs.vault_path, theirs.store_url) == (ours.vault_path, ours.store_url)
+    if not (is_same_store and _agrees(theirs, ours)):
+        raise DeclinedError
     return theirs
+
+
+def _is_plain_file(path: Path) -> bool:
+    """`/dev/stdin` and the like would be ours, and a pipe can be read only once."""
+    return Path(os.path.normpath(path)).parts[1:2] not in (("dev",), ("proc",)) and path.is_file()
+
+
+def _agrees(theirs: BaseModel, ours: BaseModel) -> bool:
+    """In all that they have been given."""
+    for field in theirs.model_fields_set:
+        given, own_value = getattr(theirs, field), getattr(ours, field)
+        if isinstance(given, BaseModel) and _agrees(given, own_value):
+            continue
+        if given != own_value:
+            return False
+    return True

@@ -1,33 +1,28 @@
 """Tells when two entries say the same.
 
     repeat       the same text but for case, spacing and a final stop: `remember` refreshes the first
-    near copy    the same words in the same order, with a few added: recall shows one for all
+    near copy    the same words in the same order, but for fillers: recall shows one for all
     close        half the words are shared: `remember` points it out, as it may be outdated
 
-A copy is hidden behind another entry, so the rule is strict. One word in place of another, as with "staging"
-and "production", makes another fact. So do a number, a sign and a negation.
+A copy is hidden behind another entry, so the rule is strict. Any other word may make another fact, as
+"staging", "FIXED" and "not" do. So may a number or a sign.
 """
 
 import hashlib
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
 from diploid_mesh.memory import terms
 from diploid_mesh.store.memories import Entry
 
-_MOST_ADDED = 0.25
 _LEAST_SHARED_IF_COPY = 0.7
 _LEAST_SHARED_IF_CLOSE = 0.5
-_FILLERS = frozenset(terms.of_text("a an the is are that s also just please note reminder remember fyi"))
-# "t" is what is left of "n't".
-_DECISIVE = frozenset(
+_FILLERS = frozenset(
     terms.of_text(
-        "no not t cannot never none nor neither without only except unless if until or avoid stop "
-        "false wrong was were previously formerly deprecated "
-        "nicht kein keine nie ohne ne pas jamais sans non nao nunca sin niet geen"
+        "a an the is are that s also just please note reminder remember fyi btw nb tip important "
+        "again seen noticed confirmed really indeed"
     )
 )
 _OPERATOR = re.compile(r"[<>=+#%?]|!(?==)|(?<!\w)-(?=\d)")
@@ -73,8 +68,8 @@ class _Group:
             return False
         if entry.content == self._content:
             return True
-        shorter, longer = sorted([self._wording, _wording(entry.content)], key=len)
-        return _only_adds_little(shorter, longer) and _signs(entry.content) == _signs(self._content)
+        is_worded_alike = bool(self._wording) and _wording(entry.content) == self._wording
+        return is_worded_alike and _signs(entry.content) == _signs(self._content)
 
     def as_one(self) -> Entry:
         """In the latest words of the author who ranks best."""
@@ -90,19 +85,6 @@ def _wording(content: str) -> list[str]:
     if re.search(r"\w A\b", content):
         return words
     return [word for word in words if word not in _FILLERS]
-
-
-def _only_adds_little(shorter: list[str], longer: list[str]) -> bool:
-    if not shorter or len(longer) - len(shorter) > _MOST_ADDED * len(longer) or shorter[0] not in longer:
-        return False
-    # A phrase may have moved from one end to the other: "On Fridays, we deploy" is "We deploy on Fridays".
-    start = longer.index(shorter[0])
-    rest = iter(longer[start:] + longer[:start])
-    if not all(word in rest for word in shorter):  # Each search goes on where the last one ended.
-        return False
-    added = Counter(longer) - Counter(shorter)
-    # We do not know the negations of other scripts.
-    return all(word.isascii() and word.isalpha() and word not in _DECISIVE for word in added)
 
 
 def _signs(content: str) -> list[str]:

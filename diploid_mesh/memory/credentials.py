@@ -24,6 +24,10 @@ _FORMATS = {
     "a package registry's token": r"npm_[A-Za-z0-9]{36}|pypi-Ag[\w-]{50,}|dckr_pat_[\w-]{20,}",
     "an API key": r"sk-(?=[\w-]{0,80}[A-Za-z0-9]{16})[\w-]{20,}|(?:hf_|gsk_|xai-)[A-Za-z0-9]{30,}"
     r"|SG\.[\w-]{22}\.[\w-]{43}|hvs\.[\w-]{24,}",
+    "an invitation code": r"mesh1-[\w-]{60,}",
+    "an A2A guest's token": r"[a-z0-9_:-]{1,128}+\.(?=[\w-]{0,42}[A-Z])"
+    r"(?=[\w-]{0,42}[a-z])[\w-]{43}(?![\w-])",
+    "a signed URL": r"(?:sig|[Ss]ignature)=[\w%+/=-]{24,}",
     "a JSON Web Token": r"eyJ[\w-]{8,4000}+\.eyJ[\w-]{8,}+\.[\w-]{8,}",
 }
 _BY_FORMAT = {kind: re.compile(rf"(?<![A-Za-z0-9])(?:{form})") for kind, form in _FORMATS.items()}
@@ -37,8 +41,14 @@ _PASSWORD_PLACES = {
     "a password in a command": re.compile(
         r"\bcurl [^\n]{0,300}?(?:-u|--user)[ =]?['\"]?[^\s:]{1,80}:([^\s'\"]+)"
     ),
+    "a password for a program": re.compile(
+        r"\b(?:sshpass -p ?|mysql(?:dump)? [^\n]{0,300}?(?<= )-p)['\"]?([^\s'\"]+)"
+    ),
+    "a password in a setting": re.compile(r"(?i:<password>|; ?pwd=)([^\s<;]{1,200})"),
+    "a token in a URL": re.compile(r"://([\w-]{24,2000}+)@[\w\[]"),
 }
 _NAME = r"(?:pass(?:word|wd|phrase)|_pass|_pwd|secret|token|(?:api|access|account|private|secret)[ _-]?key)"
+_NAME = rf"(?:{_NAME}(?:_base)?|(?-i:[A-Z]_KEY)|password for [\w.-]{{1,40}})"
 _ASSIGNED = r"[\"'`*]{0,2}(?: {0,8}(?::=|=>|[:=])\*{0,2} {0,8}| is:? )"
 _VALUE = r"[\"'`]?([^\s\"'`,;&]{6,200}+)"
 _OTHER_PLACES = {
@@ -54,6 +64,8 @@ _SETTING = re.compile(
     r"(?:=[\"']?|[\"']? ?[:=] ?[\"']|: (?=\S{4,200}+[ \r]{0,8}$))([^\s\"'`,;&)]{4,200}+)",
     re.MULTILINE,
 )
+# A shell's variable is given no code, so whatever is no placeholder is the password.
+_IN_THE_ENVIRONMENT = re.compile(r"PASS(?:WORD|WD|PHRASE)=[\"']?([^\s\"'`;&]{4,200}+)")
 _VARIABLE = re.compile(
     r"[a-z_]*(?:password|passwd|pwd?)|(?:required|optional|string|none|null|true|false)\.?"
 )
@@ -93,6 +105,9 @@ def _found(text: str) -> Iterator[tuple[str, tuple[int, int]]]:
                 yield kind, match.span(1)
     for match in _SETTING.finditer(text):
         if not any(pattern.fullmatch(match[1]) for pattern in (_PLACEHOLDER, _NO_SECRET, _VARIABLE)):
+            yield "a password or key", match.span(1)
+    for match in _IN_THE_ENVIRONMENT.finditer(text):
+        if not _PLACEHOLDER.fullmatch(match[1]):
             yield "a password or key", match.span(1)
     for kind, pattern in _OTHER_PLACES.items():
         for match in pattern.finditer(text):

@@ -21,6 +21,8 @@ async def index(store: Store) -> None:
     ours that hold a credential are withdrawn. Several processes may do this at once."""
     if not await store.read(memory_index.is_prepared):
         await store.write(memory_index.prepare)
+    if await store.read(memories.to_index_again, 1):
+        log.warning("indexing the stored memories again; this happens once, and can take minutes")
     while True:
         marked = await store.read(memories.to_index_again, _BATCH)
         if not marked:

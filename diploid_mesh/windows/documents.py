@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-
 from diploid_mesh import files
 from diploid_mesh.errors import ConfigError
 from diploid_mesh.windows import jsonc

@@ -52,6 +52,8 @@ def test_a_visit_prints_what_the_command_itself_would(pair, tmp_path):
     for words, env in (
         (["status", *ada.identity], {"MESH_MAX_HOPS": "3"}),
         (["send", "lin", "-", "--attach", "mesh.yaml", *ada.identity], {}),
+        (["status", "--config", "/dev/null", *ada.identity], {}),
+        (["log", *ada.identity], {"TZ": "Asia/Tokyo"}),
         (["log", "--help", *ada.identity], {}),
     ):
         declined = run(*words, env=env, input="read once")

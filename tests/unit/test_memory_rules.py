@@ -33,6 +33,17 @@ RANDOM = "q7Zr2LmX9vKd4TbW8nYc3HsJ6pFg1AeU5oRi0NxV"
         ("Authorization: Bearer ", RANDOM, ""),
         ("authorization: basic ", "YWRhOmh1bnRlcjI=", ""),
         ("", "AKIA" + RANDOM[:16].upper(), " is the id"),
+        ("Join with ", "mesh1-" + RANDOM * 2, ""),
+        ("gus has ", f"gus.{(RANDOM * 2)[:43]}", " now"),
+        ("DB_PASSWORD=", "2024summer", ""),
+        ("DB_PASSWORD=", "mypassword", ""),
+        ("ENCRYPTION_KEY=", RANDOM, ""),
+        ("SECRET_KEY_BASE=", RANDOM, ""),
+        ("Server=db;Pwd=", "swordfish", ";"),
+        ("mysql -u app -p", "swordfish", " shop"),
+        ("sshpass -p ", "swordfish", " ssh db"),
+        ("https://", RANDOM, "@git.example/repo"),
+        ("The password for staging is ", "hunter22", ""),
         ("CI has ", "ghp_" + RANDOM[:36], ""),
         ("CI has ", "github_pat_" + RANDOM, ""),
         ("密钥是", "sk-ant-api03-" + RANDOM, ""),
@@ -82,8 +93,7 @@ def recalled_as(*texts):
     ("one", "other"),
     [
         ("Token refresh races with logout", "Note: the token refresh is racing with `logout`!"),
-        ("Token refresh races with logout", "Token refresh sometimes races with logout"),
-        ("On Fridays, invoices go out", "Invoices go out on Fridays"),
+        ("Token refresh races with logout", "Token refresh races with logout (seen again)"),
         ("Call refreshToken first", "Call refresh_token first"),
         ("数据库连接池泄漏", "数据库连接池泄漏。"),
     ],
@@ -132,3 +142,16 @@ async def test_the_local_vector_is_still_the_one_that_released_peers_make():
     assert await LocalEncoder().encode("refreshAccessToken in rate-limit", []) == (
         "f5boYP7f7D85/iVDerL+ f5boYP7f7D85/iVDerL+"
     )
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("Token refresh races with logout", "FIXED: token refresh races with logout"),
+        ("The API database is wiped every night", "The staging API database is wiped every night"),
+        ("To publish the branch run git push", "To publish the branch run git push --force"),
+        ("Stop the worker, migrate the database", "Migrate the database, stop the worker"),
+    ],
+)
+def test_a_correction_is_never_hidden_behind_what_it_corrects(one, other):
+    assert recalled_as(one, other) == 2

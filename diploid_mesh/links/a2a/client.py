@@ -153,7 +153,10 @@ def _origin(url: httpx.URL) -> tuple[str, str, int | None]:
 def _token(agent: A2aAgent) -> str | None:
     """Read for each request, so that a token which is renewed in its file is used at once."""
     if agent.token_env and agent.token_env not in os.environ:
-        raise ConfigError(f"{agent.token_env} is not set", cure="export it for each process that sends")
+        raise ConfigError(
+            f"{agent.token_env} is not set",
+            cure="export it for the running peer, and for any command that sends",
+        )
     if agent.token_env:
         source, token = agent.token_env, os.environ[agent.token_env]
     elif agent.token_file:
