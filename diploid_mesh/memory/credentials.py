@@ -44,7 +44,7 @@ _PASSWORD_PLACES = {
     "a password for a program": re.compile(
         r"\b(?:sshpass -p ?|mysql(?:dump)? [^\n]{0,300}?(?<= )-p)['\"]?([^\s'\"]+)"
     ),
-    "a password in a setting": re.compile(r"(?i:<password>|; ?pwd=)([^\s<;]{1,200})"),
+    "a password in a setting": re.compile(r"(?i:<password>(?=[^\s<]{1,200}</)|; ?pwd=)([^\s<;]{1,200})"),
     "a token in a URL": re.compile(r"://([\w-]{24,2000}+)@[\w\[]"),
 }
 _NAME = r"(?:pass(?:word|wd|phrase)|_pass|_pwd|secret|token|(?:api|access|account|private|secret)[ _-]?key)"
