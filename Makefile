@@ -25,7 +25,7 @@ system:
 test: install system
 	$(BIN)/pytest --numprocesses 3 --dist worksteal -m "not slow" $(ARGS)
 
-# Kills, upgrades, short chaos runs and the other implementations.
+# Fleets of real processes, the harness, the other implementations and PostgreSQL.
 slow: install system
 	$(BIN)/pytest --numprocesses 3 --dist worksteal -m slow $(ARGS)
 

@@ -54,18 +54,12 @@ def fleet(tmp_path, vault):
         yield processes
 
 
-# Each of these starts many processes. They are left out so that `make test` stays quick on a small machine.
-SLOW = (
-    "tests/chaos/",
-    "tests/fleet/",
-    "tests/acceptance/test_upgrade.py",
-    "tests/acceptance/test_requests.py",
-)
+# Each of these starts many processes. They and PostgreSQL are left out, so that `make test` stays quick.
+SLOW = ("tests/acceptance/", "tests/chaos/", "tests/fleet/", "tests/harness/")
 
 
 def pytest_itemcollected(item):
-    has_processes_on_postgres = item.nodeid.startswith("tests/acceptance/") and "postgres" in item.name
-    if item.nodeid.startswith(SLOW) or has_processes_on_postgres:
+    if item.nodeid.startswith(SLOW) or "postgres" in item.name:
         item.add_marker(pytest.mark.slow)
 
 

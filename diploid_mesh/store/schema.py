@@ -385,7 +385,7 @@ DROP INDEX memories_withdrawn;
 CREATE INDEX memories_voiding ON memories (source, voids);
 
 -- These were made with no check for credentials. Partners say what they lack when they are next greeted.
-DELETE FROM frames WHERE kind IN ('memory-entries', 'memory-state', 'memory-mood');
+DELETE FROM frames WHERE kind IN ('memory-entries', 'memory-state');
 UPDATE memory_partners SET withdrawn = 0, told = '';
 """
 
