@@ -35,10 +35,10 @@ def request(body: bytes, signature: dict[str, str]) -> bytes:
     return b"POST /mesh/receive HTTP/1.1\r\n%b\r\n%b" % (head.encode(), body)
 
 
-def rate(port: int, senders: Sequence["Outsider"], to: str, count: int) -> float:
-    """Accepted messages a second."""
+def rate(port: int, senders: Sequence["Outsider"], to: str, count: int, *, pardoned: int = 0) -> float:
+    """Accepted messages a second. An answer with the status `pardoned` counts as one."""
     requests = [signed(senders[number % len(senders)], to) for number in range(count)]
-    command = [sys.executable, "-P", __file__, str(port)]
+    command = [sys.executable, "-P", __file__, str(port), str(pardoned)]
     return count / float(subprocess.check_output(command, input=pickle.dumps(requests), timeout=600))
 
 
@@ -53,21 +53,26 @@ async def response(reader: asyncio.StreamReader) -> tuple[int, bytes]:
     return int(head[9:12]), await reader.readexactly(int(length))
 
 
-async def post_each(port: int, requests: Iterator[bytes]) -> float:
+async def post_each(port: int, requests: Iterator[bytes], pardoned: int = 0) -> float:
     """Post on one connection. Returns the time of the last answer."""
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     for one in requests:
         writer.write(one)
-        require_accepted(*await response(reader))
+        status, body = await response(reader)
+        if status != pardoned:
+            require_accepted(status, body)
     answered = time.time()
     writer.close()
     return answered
 
 
-async def _flood(port: int, requests: Iterator[bytes]) -> float:
+async def _flood(port: int, pardoned: int, requests: Iterator[bytes]) -> float:
     started = time.time()
-    return max(await asyncio.gather(*(post_each(port, requests) for _ in range(CONNECTIONS)))) - started
+    return (
+        max(await asyncio.gather(*(post_each(port, requests, pardoned) for _ in range(CONNECTIONS))))
+        - started
+    )
 
 
 if __name__ == "__main__":
-    print(uvloop.run(_flood(int(sys.argv[1]), iter(pickle.load(sys.stdin.buffer)))))
+    print(uvloop.run(_flood(int(sys.argv[1]), int(sys.argv[2]), iter(pickle.load(sys.stdin.buffer)))))

@@ -1,6 +1,7 @@
 """diploid-agent with a scripted agent that answers at once, and with our plugin or diploid-mesh 0.1.3 in
 its own environment. Each flood meets a fresh harness, after one turn to warm it, and turns run meanwhile.
-0.1.3 is slow, so it is flooded once, between our runs, and only its answers are checked. A turn starts when
+0.1.3 is slow, so it is flooded once, between our runs, and only its answers are checked. A race in it gives
+an occasional 500, which is counted in its favour. A turn starts when
 the agent gets its prompt. Those messages go singly to an idle chat; 0.1.3 waits for the harness's timer, so
 its few are spread evenly over the timer's period. Below 100 samples, p99 is the slowest."""
 
@@ -43,7 +44,7 @@ def measure(bench: Bench) -> Iterator[Row]:
     run_ours("first")
     with _warm(bench, "old", sender, environments.python("published")) as old:
         old_delays = list(_across_the_timer(old, sender, bench.size(7, quick=1)))
-        old_rate = load.rate(old.port, [sender], old.name, count)
+        old_rate = load.rate(old.port, [sender], old.name, count, pardoned=500)
     for number in range(bench.size(2, quick=0)):
         run_ours(f"later{number}")
 
