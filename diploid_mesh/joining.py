@@ -1,4 +1,4 @@
-"""`join`: pairs with an inviter while listening for its call back. A join that fails changes nothing."""
+"""`join`: pairs with an inviter while listening for its call back. A refused join changes nothing."""
 
 import asyncio
 import shutil
@@ -42,6 +42,13 @@ async def _join(node: Node, inviter: Invite) -> pairing.Joined:
         # so.
         with suppress(ConfigError):
             await stack.enter_async_context(listener.listening(node.own, listen_at, endpoint))
-        joined = await pairing.join(node, inviter, url)
-    await asyncio.to_thread(listener.remember, node.own, settings, url)
+        try:
+            joined = await pairing.join(node, inviter, url)
+            await asyncio.to_thread(listener.remember, node.own, settings, url)
+        except ConfigError as error:
+            # No longer a ConfigError, which would cost us the key that the inviter has by now.
+            raise MeshError(
+                f"{inviter.name} has paired with us, but we could not save that: {error}",
+                cure="mend it, and join again with the same code",
+            ) from error
     return joined

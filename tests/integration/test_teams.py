@@ -113,6 +113,21 @@ async def test_a_failed_join_changes_nothing(peers):
     assert (await peers.join("bob", code)).unreachable is None
 
 
+async def test_a_join_that_cannot_be_saved_keeps_the_key_that_the_inviter_took(peers):
+    hub = await peers.start("hub")
+    code = await pairing.invite(hub)
+    in_the_way = Vault(peers.folder / "bob").new_path("hub").parent
+    in_the_way.parent.mkdir(parents=True)
+    in_the_way.write_text("a file, where the inviter's folder belongs")
+    with pytest.raises(MeshError, match="join again with the same code"):
+        await peers.join("bob", code)
+    assert hub.own.vault.has("bob")
+
+    in_the_way.unlink()
+    await peers.join("bob", code)
+    assert (await send(await peers.start("bob"), "hub")).status == "delivered"
+
+
 async def test_join_and_doctor_say_that_the_inviter_cannot_call_back(peers):
     hub = await peers.start("hub")
     url = f"http://127.0.0.1:{free_port()}"
