@@ -56,6 +56,7 @@ async def restore(values: settings.Settings, file: Path, yes: bool, dry_run: boo
         config = plan.config
     if config:
         command += ["--config", str(config)]
+    echo("a backup holds no options, so add those that it ran with, such as --exec, --acp or --a2a")
     echo(f"restored {plan.name}; once it runs nowhere else, start it: {shlex.join(command)}")
 
 

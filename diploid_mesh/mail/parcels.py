@@ -1,6 +1,7 @@
 """The two seams between mail and the links that carry it.
 
-Inwards, a link proves who sent a parcel and calls `Inbound.accept(sender, parcel)`.
+Inwards, a link proves who sent a parcel and calls `Inbound.accept(sender, parcel)`. A link with more to do
+in the same transaction, as A2A has, calls `inbound.admit`, which is the core of `accept`.
 Outwards, a courier calls `Link.deliver(peer, parcel)` and is told what came of it.
 """
 
