@@ -73,7 +73,9 @@ class Inbound:
         return {"receipts": [{"status": status_of(each), "progress": each.progress} for each in taken]}
 
     async def _probed(self, sender: Sender, frame: Frame) -> dict[str, Any]:
-        await self._store.write(lanes.hurry, sender.name)
+        # A peer that asks is up. But a probe goes before most frames, and as a rule nothing waits for it.
+        if await self._store.read(lanes.to_hurry, sender.name):
+            await self._store.write(lanes.hurry, sender.name)
         answer = {"kinds": sorted(self.frames), "now": await self._store.read(lambda tx: tx.now)}
         if frame.data.get("presence") is True:
             answer |= await self._store.read(presence.ours)

@@ -279,18 +279,27 @@ def hurry(tx: Tx, name: str | None = None, direction: Literal["in", "out"] = "ou
     """Cut the rest of one lane short, or of all, as far as Retry-After allows. "out" includes frames."""
     if _is_repeat(tx, "hurry", direction, name or ""):
         return
+    hurried = to_hurry(tx, name, direction)
+    if hurried:
+        resting = _resting(name, direction)
+        tx.run(f"UPDATE lanes SET due_at = not_before WHERE {resting}", name=name, now=tx.now)
+        tx.announce(*hurried)
+
+
+def to_hurry(tx: Tx, name: str | None, direction: Literal["in", "out"] = "out") -> set[Direction]:
+    """The directions in which `hurry` would change anything."""
+    rows = tx.all(f"SELECT direction FROM lanes WHERE {_resting(name, direction)}", name=name, now=tx.now)
+    return {row[0] for row in rows}
+
+
+def _resting(name: str | None, direction: Literal["in", "out"]) -> str:
     directions = "('in')"
     if direction == "out":
         directions = "('out', 'frames')"
-    resting = f"direction IN {directions} AND owner IS NULL AND due_at > not_before AND due_at > :now"
+    condition = f"direction IN {directions} AND owner IS NULL AND due_at > not_before AND due_at > :now"
     if name:
-        resting += " AND name = :name"
-    hurried = {
-        row[0] for row in tx.all(f"SELECT direction FROM lanes WHERE {resting}", name=name, now=tx.now)
-    }
-    if hurried:
-        tx.run(f"UPDATE lanes SET due_at = not_before WHERE {resting}", name=name, now=tx.now)
-        tx.announce(*hurried)
+        condition += " AND name = :name"
+    return condition
 
 
 def count_claimed(tx: Tx, direction: Direction) -> int:

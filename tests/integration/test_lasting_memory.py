@@ -230,4 +230,6 @@ async def test_no_write_without_a_change_while_mail_flows(peer, monkeypatch):
         for _ in range(3):
             await sending.send(lin.node, Draft("ada", "news", reply="no"), Caller())
             await asyncio.sleep(0.15)  # Longer than the exchange pauses.
+        await lin.remember("The staging database is read-only")  # A probe goes before its frame.
+        await holds(ada, FACT, "The staging database is read-only")
     assert writes.total >= 3 and writes.empty == 0
