@@ -19,7 +19,8 @@ from diploid_mesh.store import memories, memory_index
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.memories import Entry
 
-_POOL = 100
+#: How many of the best entries by words, and by meaning, set the scales.
+POOL = 100
 _SHARE_OF_MEANING = 0.45
 # Below this, an entry is merely the least unrelated.
 _LEAST_COSINE = 0.25
@@ -35,7 +36,8 @@ _SPARE = 40
 class Meaning(Protocol):
     """How near a query is to entries, which are named by their seq."""
 
-    def nearest(self, limit: int) -> list[int]: ...
+    #: The `POOL` nearest.
+    nearest: list[int]
 
     def cosines(self, seqs: Collection[int]) -> dict[int, float]: ...
 
@@ -86,7 +88,7 @@ class _Scorer:
         if self._meaning is None:
             return dict(self._by_words)
         by_words = ranked(self._by_words)
-        pool = self._look_up(tx, {*by_words[:_POOL], *self._meaning.nearest(_POOL)})
+        pool = self._look_up(tx, {*by_words[:POOL], *self._meaning.nearest})
         cosines = [self._cosines[seq] for seq in pool if seq in self._cosines]
         if cosines:
             self._usual_cosine = sum(cosines) / len(cosines)

@@ -7,12 +7,11 @@ numbers, a bit each, and picks candidates. The second ranks those by the cosine 
 
 import asyncio
 from collections.abc import Collection
-from dataclasses import dataclass
 
 import numpy
 from numpy.typing import NDArray
 
-from diploid_mesh.memory import entries
+from diploid_mesh.memory import entries, ranking
 from diploid_mesh.memory.encoders.dense import DenseEncoder, packed
 from diploid_mesh.store import memories
 from diploid_mesh.store.store import Store
@@ -24,22 +23,27 @@ _CANDIDATES = 1000
 _LEAST_SHARE_IN_USE = 0.8
 
 
-@dataclass(frozen=True)
 class Comparison:
     """Of one query with the entries that had a vector at the time. Some may have been removed since."""
 
-    query: NDArray[numpy.float32]
-    seqs: NDArray[numpy.int64]
-    vectors: NDArray[numpy.int8]
-    signs: NDArray[numpy.uint64]
+    def __init__(
+        self,
+        query: list[float],
+        seqs: NDArray[numpy.int64],
+        vectors: NDArray[numpy.int8],
+        signs: NDArray[numpy.uint64],
+    ) -> None:
+        self.query, self.seqs, self.vectors = numpy.array(query, numpy.float32), seqs, vectors
+        # Found at once, while the search by words still runs in another thread.
+        self.nearest = self._nearest(signs)
 
-    def nearest(self, limit: int) -> list[int]:
+    def _nearest(self, signs: NDArray[numpy.uint64]) -> list[int]:
         rows = numpy.arange(len(self.seqs))
         if len(rows) > _CANDIDATES:
-            differing = numpy.bitwise_count(self.signs ^ _signs(self.query[None]))
+            differing = numpy.bitwise_count(signs ^ _signs(self.query[None]))
             distances = differing.sum(axis=0, dtype=numpy.int16)
             rows = numpy.argpartition(distances, _CANDIDATES)[:_CANDIDATES]
-        best = numpy.argsort(-self._cosines(rows))[:limit]
+        best = numpy.argsort(-self._cosines(rows))[: ranking.POOL]
         return list(self.seqs[rows[best]].tolist())
 
     def cosines(self, seqs: Collection[int]) -> dict[int, float]:
@@ -73,7 +77,7 @@ class SemanticIndex:
         [wanted] = await self._model.embed([query])
         async with self._loading:
             await self._load_new_vectors()
-            return Comparison(numpy.array(wanted, numpy.float32), self._seqs, self._vectors, self._signs)
+        return await asyncio.to_thread(Comparison, wanted, self._seqs, self._vectors, self._signs)
 
     async def _embed_some(self) -> bool:
         """In the order of seq, so that everything up to the last vector has one. False if none was left."""

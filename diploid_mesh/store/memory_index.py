@@ -97,7 +97,8 @@ def with_any_term(tx: Tx, weights: Mapping[str, float], *, limit: int) -> Candid
     """The best by a rough ranking: FTS5's own, or else the sum of the weights of the terms."""
     if tx.dialect == "sqlite":
         query = " OR ".join(f'"{term}"' for term in weights)
-        return _candidates(tx, f"{_FTS5_MATCHES} ORDER BY rank LIMIT {limit}", query=query)
+        # `ORDER BY rank` means the same, but sorts all the matches and not just the best.
+        return _candidates(tx, f"{_FTS5_MATCHES} ORDER BY bm25(memory_index) LIMIT {limit}", query=query)
     values = {}
     selects = []
     for number, (term, weight) in enumerate(weights.items()):
