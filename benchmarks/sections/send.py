@@ -1,6 +1,6 @@
 """From calling `MeshNode.send` to the start of the handler in another process, which takes an fsync on each
-side. Beside it: signing and one POST to the bare route, until its answer, with httpcore (our own HTTP
-client) on a kept connection. One message at a time, in turns."""
+side. Beside it: signing and one POST to the bare route, until its answer, with httpcore (the layer under
+our HTTP client) on a kept connection. One message at a time, in turns."""
 
 import asyncio
 import json
