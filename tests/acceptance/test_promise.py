@@ -154,7 +154,9 @@ def test_a_failing_turn_ends_in_a_dsn_and_the_chat_moves_on(fleet):
     ada.run("send", "lin", "next")
 
     assert [turn["body"] for turn in lin.turns(3)] == ["fail", "fail", "next"]
-    assert "fails on purpose" in lin.log(id=doomed, status="failed")[0]["error"]
+    # It is given up only once "next" has ended well, which shows that the agent is not down.
+    (given_up,) = until(lambda: lin.log(id=doomed, status="failed"))
+    assert "fails on purpose" in given_up["error"]
     (failed,) = until(lambda: ada.log(id=doomed, status="failed"))
     assert failed["error"].startswith("internal-error")
     (notice,) = ada.log(ref=doomed)

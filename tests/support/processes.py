@@ -132,6 +132,7 @@ class Peer:
         return [line for line in lines if fields.items() <= line.items()]
 
     def turns(self, at_least=0):
+        """The turns that have started. The last may still run, so wait for whatever its end brings."""
         until(lambda: len(json_lines(self.record)) >= at_least)
         return json_lines(self.record)
 
