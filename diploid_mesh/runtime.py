@@ -50,7 +50,7 @@ from diploid_mesh.mirror import log as log_mirror
 from diploid_mesh.node import Node, Role, state_path
 from diploid_mesh.protocol import packets
 from diploid_mesh.settings import Settings
-from diploid_mesh.store import lanes, opening, waiters
+from diploid_mesh.store import inbox, lanes, opening, waiters
 from diploid_mesh.store.store import Store
 from diploid_mesh.supervisor import Supervisor
 
@@ -181,6 +181,7 @@ def allow_many_connections() -> None:
 async def hosting(node: Node, host: Host) -> AsyncIterator[None]:
     """Run turns. On leaving, those under way get `drain_timeout` to finish."""
     await node.store.write(stuck.note_turn_timeout, node.settings.turn_timeout)
+    await node.store.write(inbox.note_hosted)  # Before any turn, or a reader could take the host's mail.
     dispatcher = Dispatcher(node.name, node.settings, node.store, node.outbound, host)
     task = node.tasks.keep("dispatcher", dispatcher.run)
     try:

@@ -94,8 +94,7 @@ class Dispatcher(Workers[Message, Turn]):
         return not inbox.is_hosted(tx) or bool(requests.to_be_stopped(tx))
 
     def looked(self, tx: Tx) -> None:
-        if not inbox.is_hosted(tx):
-            inbox.note_hosted(tx)
+        inbox.note_hosted(tx)  # The replica that was named may have died.
         for seq in requests.to_be_stopped(tx):
             tx.then(partial(self._stop, seq))
 

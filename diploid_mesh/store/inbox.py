@@ -9,7 +9,9 @@ _FETCH_BYTES = 200_000
 
 
 def note_hosted(tx: Tx) -> None:
-    keyvalue.put(tx, "host", "owner", tx.owner)
+    """Name this process as the host, unless a living one is named."""
+    if not is_hosted(tx):
+        keyvalue.put(tx, "host", "owner", tx.owner)
 
 
 def host(tx: Tx) -> str | None:
