@@ -128,6 +128,27 @@ async def test_typed_text_is_never_lost_readdressed_or_sent_twice(nodes, console
     await expect(box).to_have_value("For bob alone")
 
 
+async def test_a_recipient_is_never_filled_in_while_one_is_typed(nodes, console, page):
+    us = await nodes.open("us")
+    us.own.vault.save("bob", us.own.key.public_key())
+    go_on = asyncio.Event()
+
+    async def slow(route):
+        await go_on.wait()
+        await route.continue_()
+
+    await page.goto(await console("us"))
+    await go(page, "Attention")
+    await expect(page.get_by_text("Nothing is held")).to_be_visible()
+    await page.route("**/api/peers", slow, times=1)
+    await go(page, "Send")
+    recipient = page.get_by_label("To", exact=True)
+    await expect(recipient).to_be_disabled()
+    go_on.set()
+    await expect(recipient).to_have_value("bob")
+    await expect(recipient).to_be_editable()
+
+
 async def test_every_state_shown_is_true(nodes, console, page, tmp_path):
     us = await nodes.open("us", "client")
     await nodes.close(await nodes.open("down", listen=True))

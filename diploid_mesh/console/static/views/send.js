@@ -9,7 +9,10 @@ import { html } from "../ui.js";
 export function Send({ params, status }) {
   const storedAt = draftKey(status.name, "new", params.to ?? "");
   const [draft, update] = useDraft(storedAt);
-  const { data: peers = [] } = useGet("peers", {}, []);
+  const { data, error } = useGet("peers", {}, []);
+  // Until the peers are known, the only one could still appear in the field, under the person's fingers.
+  const isLoading = !data && !error;
+  const peers = data ?? [];
   const onlyPeer = peers.length === 1 ? peers[0].name : "";
   const to = draft.to ?? draft.attempt?.message.to ?? params.to ?? onlyPeer;
   const others = unsentDrafts(status.name).filter(({ key }) => key !== storedAt);
@@ -21,7 +24,7 @@ export function Send({ params, status }) {
     <div class="panel">
       <${Composer} storedAt=${storedAt} address=${{ to: to.trim() }} pinned=${{ to }} sent=${sent} placeholder="Message">
         <input name="to" list="names" required placeholder="To" aria-label="To" autocomplete="off" autocapitalize="off"
-          value=${to} onInput=${(event) => update({ to: event.target.value, at: location.hash })} />
+          disabled=${isLoading} value=${to} onInput=${(event) => update({ to: event.target.value, at: location.hash })} />
         <datalist id="names">${peers.map(({ name }) => html`<option value=${name} />`)}</datalist>
       <//>
     </div>
