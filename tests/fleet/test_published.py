@@ -103,6 +103,7 @@ def test_an_upgraded_harness_continues_its_threads(old, vault, stub):
     accepted = bob.post(old.url, "old", ask_on, id="answer", reply="yes", ref=question.tokens["id"])
     assert (accepted.status_code, accepted.json()["chat_id"]) == (202, "100")
     assert until(lambda: stub.seen[1:])[0].tokens["ref"] == "answer"
+    until(lambda: old.log(id="answer", status="done"))  # Beside a running turn, a send would need its token.
 
     # A question that 0.1.3 received can be answered, and a thread that it closed stays closed.
     old.chat("mesh:eve", script(harness.send("eve", "an answer", ref="open")))
