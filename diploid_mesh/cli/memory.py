@@ -54,7 +54,7 @@ def _heading(entry: "Entry") -> str:
 @click.argument("text")
 @click.option("--tags", help="Comma-separated.")
 @click.option("--key", help="The same key again updates the entry.")
-@click.option("--private", is_flag=True, help="Keep it from all peers.")
+@click.option("--private", is_flag=True, help="Keep it from all peers. An update must say so again.")
 @click.option("--expires", metavar="TIME", help="Forget it after this long, such as 2h or 7d.")
 @click.option("--replaces", metavar="KEY", help="Forget this entry of ours in the same step.")
 @json_option

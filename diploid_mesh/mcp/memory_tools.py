@@ -57,7 +57,7 @@ def add(server: MCPServer, node: Node) -> None:
         content: str,
         tags: Annotated[list[str] | str | None, Field(description="A list, or comma-separated.")] = None,
         key: Annotated[str | None, Field(description="Use the same key again to update the entry.")] = None,
-        private: Annotated[bool, Field(description="Keep it from all peers.")] = False,
+        private: Annotated[bool, Field(description="Keep it from all peers. Repeat it in updates.")] = False,
         expires: Annotated[float | str | None, Field(description="Forget it after this, e.g. 7d.")] = None,
         replaces: Annotated[str | None, Field(description="The key of your entry that it outdates.")] = None,
     ) -> Remembered:

@@ -123,6 +123,12 @@ def refreshed(earlier: Entry, repeat: Entry) -> Entry:
     return replace(repeat, key=earlier.key, tags=tags[-MAX_TAGS:])
 
 
+def states_of(tx: Tx, source: str, keys: list[str]) -> set[memories.State]:
+    """Those of the entries that have these keys now."""
+    found = [memories.standing(tx, source, digest(key)) for key in keys]
+    return {standing.state for standing in found if standing}
+
+
 def write_own(tx: Tx, entry: Entry, words: list[str]) -> bool:
     """True if its key already had this content."""
     key_digest = digest(entry.key)

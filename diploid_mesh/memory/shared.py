@@ -136,25 +136,30 @@ class SharedMemory:
             entry = replace(entry, private=True)
         words = entries.terms_of(entry)
 
-        def write(tx: Tx) -> tuple[str, bool]:
+        def write(tx: Tx) -> tuple[str, bool, set[memories.State]]:
+            displaced = entries.states_of(tx, entry.source, [entry.key, replaces or entry.key])
             if replaces and entries.digest(replaces) != entries.digest(entry.key):
                 entries.forget_replaced(tx, entry.source, replaces)
             earlier = entries.repeated_by(tx, entry)
             if has_own_key or earlier is None:
-                return entry.key, entries.write_own(tx, entry, words)
+                return entry.key, entries.write_own(tx, entry, words), displaced
             fresh = entries.refreshed(earlier, entry)
-            return fresh.key, entries.write_own(tx, fresh, entries.terms_of(fresh))
+            return fresh.key, entries.write_own(tx, fresh, entries.terms_of(fresh)), displaced
 
-        key, refreshed = await self.node.store.write(write)
+        key, refreshed, displaced = await self.node.store.write(write)
         shared_with = []
-        note = None
+        notes = []
         if credential:
-            note = f"It holds {credential}, so it stays private. To share it, save it without that."
-        elif not entry.private:
+            notes.append(f"It holds {credential}, so it stays private. To share it, save it without that.")
+        if entry.private and "shared" in displaced:
+            notes.append("Peers lose the shared entry that it replaces.")
+        if not entry.private:
             shared_with = await self.coupled()
+            if "private" in displaced:
+                notes.append("It replaces a private entry. To withdraw it, save it again as private.")
             if not await self.node.is_served():
-                note = f"It is shared once a peer runs: `diploid-mesh serve --name {self.node.name}`."
-        return Remembered(key, shared_with, note, refreshed, credential)
+                notes.append(f"It is shared once a peer runs: `diploid-mesh serve --name {self.node.name}`.")
+        return Remembered(key, shared_with, " ".join(notes) or None, refreshed, credential)
 
     async def forget(self, key: str) -> None:
         await self.node.store.write(entries.forget_own, self.node.name, key)
@@ -269,5 +274,8 @@ def _close_to(tx: Tx, entry: Entry) -> list[Close]:
 
 def of(node: Node) -> SharedMemory:
     if not isinstance(node.memory, SharedMemory):
-        raise MeshError("shared memory is off", cure="set memory.enabled: true, or MESH_MEMORY_ENABLED=true")
+        raise MeshError(
+            "shared memory is off",
+            cure="set memory.enabled: true, or MESH_MEMORY_ENABLED=true, for commands as for the peer",
+        )
     return node.memory

@@ -72,6 +72,17 @@ async def test_a_repeat_does_not_share_a_private_entrys_key_or_tags(alone):
     assert await ada.summary() == FACT
 
 
+@pytest.mark.parametrize("by", ["key", "replaces"])
+async def test_the_result_says_when_an_update_changes_who_can_read_it(alone, by):
+    ada = await alone()
+    await ada.remember("Salaries", key="private", private=True)
+    await ada.remember("The host is db1", key="shared")
+    await ada.remember("The port is 80", key="unchanged")
+    assert "replaces a private entry" in (await ada.remember("Wages", **{by: "private"})).note
+    assert "Peers lose" in (await ada.remember(LEAK, **{by: "shared"})).note
+    assert "replaces" not in ((await ada.remember("It listens on 81", **{by: "unchanged"})).note or "")
+
+
 async def test_remember_shows_close_entries_and_replaces_one(alone):
     ada = await alone()
     old = await saved_earlier(ada, "Staging runs Postgres 14", 7200)
