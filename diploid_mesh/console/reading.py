@@ -42,7 +42,7 @@ async def next_change(watched: ShownWithChanges, seen: int | None = None) -> int
 @router.get("/status")
 async def status(node: Shown, everyone: Everyone) -> Json:
     def count(tx: Tx) -> Json:
-        counts = {name: history.count(tx, name) for name in ("pending", "running", "failed")}
+        counts = {name: history.count(tx, name) for name in ("pending", "running")}
         return counts | {"approvals": len(approvals.waiting(tx))}
 
     shown = asdict(await overview.status(node)) | await node.store.read(count)

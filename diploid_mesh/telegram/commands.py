@@ -13,7 +13,7 @@ from diploid_mesh.errors import MeshError
 from diploid_mesh.mail import threads
 from diploid_mesh.mail.drafts import Caller, Draft
 from diploid_mesh.node import Node
-from diploid_mesh.store import approvals, failed_turns, history, messages, peers, telegram
+from diploid_mesh.store import approvals, failed_turns, messages, peers, telegram
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 from diploid_mesh.telegram import cards
@@ -110,7 +110,7 @@ class _Typed:
             f"Peers: {status.peers}",
             f"In the inbox: {status.backlog}, of which {status.held} held",
             f"In the outbox: {status.queued}",
-            f"Failed: {history.count(tx, 'failed')}",
+            f"Failed: {status.failed}",
             f"Waiting for approval: {len(approvals.waiting(tx))}",
         ]
         cards.reply(tx, self._place, "\n".join(lines))

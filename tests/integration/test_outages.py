@@ -96,7 +96,7 @@ async def test_bad_messages_that_fail_alike_do_not_block_a_good_one(nodes, ada):
     await ada.tell(lin, "good")
 
     async def all_failed():
-        return len(await stored(lin, status="failed")) == 3
+        return (await overview.status(lin)).failed == len(await stored(lin, status="failed")) == 3
 
     await eventually(all_failed)
     assert host.finished == ["good"]
