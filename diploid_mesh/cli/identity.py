@@ -216,7 +216,7 @@ def _a2a_fields(
     if url:
         require_sdk()
         try:
-            fields["agent_url"] = addresses.checked_url(url)
+            fields["agent_url"] = addresses.checked_url(url, example="https://agent.example.com")
         except ValueError as error:
             raise ConfigError(f"--a2a: {error}") from error
     # A token was given for one URL, and must not follow the name to another.

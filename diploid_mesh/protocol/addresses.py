@@ -107,7 +107,7 @@ def base_of(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc}{parts.path.rpartition('/mesh/')[0]}"
 
 
-def checked_url(url: str) -> str:
+def checked_url(url: str, *, example: str = "http://127.0.0.1:8123/mesh/receive") -> str:
     """`url`, if it can be dialled as written. Raises ValueError."""
     url = url.strip()
     try:
@@ -116,9 +116,7 @@ def checked_url(url: str) -> str:
     except ValueError:
         usable = False
     if not usable or len(url) > MAX_URL_LENGTH or not all("!" <= character <= "~" for character in url):
-        raise ValueError(
-            "must be an ASCII http:// or https:// URL, such as http://127.0.0.1:8123/mesh/receive"
-        )
+        raise ValueError(f"must be an ASCII http:// or https:// URL, such as {example}")
     if parts.username is not None:
         raise ValueError("must hold no user name or password")
     return url
