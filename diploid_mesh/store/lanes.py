@@ -65,6 +65,13 @@ class Overdue(NamedTuple):
     seconds: float
 
 
+class _Due(NamedTuple):
+    name: str
+    #: The item that `release` said was to go first.
+    chosen: int | None
+    oldest: int | None
+
+
 def _is_repeat(tx: Tx, *step: str) -> bool:
     """Whether this transaction has taken the step already, and has claimed or released no lane since."""
     is_repeat = step in tx.known
@@ -113,12 +120,12 @@ def claim(tx: Tx, direction: Direction, *, limit: int, among: Collection[str] | 
     return claimed
 
 
-def _due(tx: Tx, direction: Direction, limit: int, among: Collection[str] | None) -> list[Row]:
-    """As many as we have room for: each lane's name, the item that was chosen to go next, and its oldest."""
-    oldest = _oldest(direction).replace(":name", "lanes.name")
+def _due(tx: Tx, direction: Direction, limit: int, among: Collection[str] | None) -> list[_Due]:
+    """As many as we have room for. This runs for every message, so one statement fetches all of it."""
+    its_oldest = _oldest(direction).replace(":name", "lanes.name")
     held = "SELECT count(*) FROM lanes WHERE direction = :direction AND owner = :owner"
     due = (
-        f"SELECT ({held}), name, working_on, ({oldest}) FROM lanes "
+        f"SELECT ({held}), name, working_on, ({its_oldest}) FROM lanes "
         "WHERE direction = :direction AND owner IS NULL AND due_at <= :now"
     )
     values = {"direction": direction, "owner": tx.owner, "now": tx.now}
@@ -129,8 +136,9 @@ def _due(tx: Tx, direction: Direction, limit: int, among: Collection[str] | None
         rows += tx.all(f"{due} AND name = :name", name=name, **values)
     if not rows:
         return []
-    room = max(0, limit - rows[0][0])
-    return [row[1:] for row in rows[:room]]
+    already_held = rows[0][0]
+    room = max(0, limit - already_held)
+    return [_Due(name, chosen, oldest) for _, name, chosen, oldest in rows[:room]]
 
 
 def _oldest(direction: Direction) -> str:
