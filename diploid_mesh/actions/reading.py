@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from diploid_mesh.actions import excerpts
 from diploid_mesh.actions.excerpts import Excerpt, Excerpts
 from diploid_mesh.actions.pages import Cursor, Page
-from diploid_mesh.mail import explaining, taking
+from diploid_mesh.mail import explaining, stopping, taking
 from diploid_mesh.node import Node
 from diploid_mesh.store import history, messages
 from diploid_mesh.store.database import Tx
@@ -20,11 +20,13 @@ _MAX_WATCHED = 1000
 
 async def log(node: Node, only: history.Filter, *, after: int, follow: bool) -> AsyncIterator[Message]:
     """Messages past `after`. With `follow` it never ends, and yields a message again when it finishes."""
-    await node.following.expire()  # No peer may be running to see to it.
     watched: list[int] = []
     with node.store.watch(messages.CHANGED) as watch:
         while True:
             page = await node.store.read(_log_page, only, after)
+            if page is None:
+                await node.following.expire()  # No peer may be running to see to it.
+                continue
             for message in page:
                 after = message.seq
                 yield message
@@ -43,7 +45,10 @@ async def log(node: Node, only: history.Filter, *, after: int, follow: bool) -> 
                     yield message
 
 
-def _log_page(tx: Tx, only: history.Filter, after: int) -> list[Message]:
+def _log_page(tx: Tx, only: history.Filter, after: int) -> list[Message] | None:
+    """None while any message is past its time, as its status is then out of date."""
+    if stopping.has_expired_mail(tx):
+        return None
     return [explaining.explained(tx, each) for each in history.page(tx, only, after=after, limit=_PAGE)]
 
 

@@ -1,5 +1,7 @@
 """What lists and the log show is so."""
 
+from contextlib import aclosing
+
 import pytest
 
 from diploid_mesh.actions import cancelling, checking, control, overview, reading, roll_call, sending
@@ -35,6 +37,16 @@ async def test_each_queued_message_has_a_cause(nodes, down):
     await send(ada, "down", "two")
     first, second = [m async for m in reading.log(ada, history.Filter(), after=0, follow=False)]
     assert "unreachable" in first.error and "unreachable" in second.error and "behind" in second.error
+
+
+@both_databases
+async def test_a_followed_log_shows_an_expiry_though_no_peer_runs(nodes, down):
+    sender = await nodes.open("ada", "client")
+    await send(sender, "down", "soon stale", expires=2)
+    await nodes.close(sender)
+    reader = await nodes.open("ada", "client")
+    async with aclosing(reading.log(reader, history.Filter(status="failed"), after=0, follow=True)) as log:
+        assert (await anext(log)).progress == "expired"
 
 
 @both_databases
