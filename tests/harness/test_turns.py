@@ -155,6 +155,7 @@ def test_a_peer_known_only_to_the_registry_in_both_directions(fleet, tmp_path):
 
     lin.run("send", "ada", "ping")
     assert lin.turns(1)[0]["body"] == "pong"
+    ada.settled(1)  # Beside a running turn, a send would need its token.
     ada.chat("100", script(send("bob", "hello, stranger")))
     assert bob.turns(1)[0]["body"] == "hello, stranger"
 
