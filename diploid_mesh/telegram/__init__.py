@@ -17,10 +17,7 @@ from diploid_mesh.mirror import feed
 from diploid_mesh.node import Node
 from diploid_mesh.store import approvals, notices
 from diploid_mesh.store.notices import Event, Notice
-from diploid_mesh.telegram import cards
 from diploid_mesh.telegram.api import Bot, Sleep
-from diploid_mesh.telegram.polling import Poller
-from diploid_mesh.telegram.posting import Poster
 
 _SUBSCRIBER = "telegram"
 
@@ -31,6 +28,11 @@ async def plug_in(node: Node, sleep: Sleep = asyncio.sleep) -> None:
         if node.role == "server":
             await node.store.write(notices.subscribe, _SUBSCRIBER, [])
         return
+
+    # Imported here, since most peers have no bot and every start would pay for it.
+    from diploid_mesh.telegram import cards
+    from diploid_mesh.telegram.polling import Poller
+    from diploid_mesh.telegram.posting import Poster
 
     events: list[Event] = ["delivered", "failed", "alert"]
     if settings.inbound:
