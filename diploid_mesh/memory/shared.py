@@ -156,7 +156,7 @@ class SharedMemory:
         if not entry.private:
             shared_with = await self.coupled()
             if "private" in displaced:
-                notes.append("It replaces a private entry. To withdraw it, save it again as private.")
+                notes.append("It replaces a private entry, but is shared. To withdraw it, forget it.")
             if not await self.node.is_served():
                 notes.append(f"It is shared once a peer runs: `diploid-mesh serve --name {self.node.name}`.")
         return Remembered(key, shared_with, " ".join(notes) or None, refreshed, credential)
