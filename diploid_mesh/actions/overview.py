@@ -79,7 +79,7 @@ class Status:
     coherence: float | None = None
     #: While the agent is down and its mail waits: since when, and the agent's own words.
     paused: str | None = None
-    #: The messages, in and out, that were given up and that nobody has retried or cancelled.
+    #: The messages, in and out, whose status is `failed`.
     failed: int = 0
 
 
