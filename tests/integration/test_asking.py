@@ -110,6 +110,14 @@ async def test_the_inbox_gives_each_message_once_and_a_guessed_ref_reads_nothing
     ]
 
 
+async def test_the_inbox_takes_nothing_from_a_host(nodes, lin):
+    ada = await nodes.open("ada", host=(host := Scripted()))
+    await lin.tell(ada)
+    await eventually(lambda: host.messages)
+    with pytest.raises(MeshError, match="arrive as turns"):
+        await inbox.fetch(await nodes.open("ada", "client"), None, wait=0, limit=1)
+
+
 async def test_the_inbox_takes_nothing_from_a_host_that_has_just_started(nodes):
     reader = await nodes.open("ada", "client")
     await nodes.open("ada", host=Scripted())
