@@ -15,7 +15,7 @@ from diploid_mesh.errors import ConfigError, MeshError
 from diploid_mesh.mail import gate, presence
 from diploid_mesh.node import Node
 from diploid_mesh.protocol import signing
-from diploid_mesh.store import failed_turns, history, keyvalue
+from diploid_mesh.store import conversations, failed_turns, keyvalue
 from diploid_mesh.store import peers as stored_peers
 from diploid_mesh.store.peers import Totals
 from diploid_mesh.text import description_line, role_line
@@ -79,7 +79,7 @@ class Status:
     coherence: float | None = None
     #: While the agent is down and its mail waits: since when, and the agent's own words.
     paused: str | None = None
-    #: The messages, in and out, whose status is `failed`.
+    #: The messages, in and out, that have failed and have not been sent again.
     failed: int = 0
 
 
@@ -95,7 +95,7 @@ async def status(node: Node) -> Status:
         queued=sum(total.queued for total in totals),
         held=sum(total.held for total in totals),
         paused=await paused(node),
-        failed=await node.store.read(history.count, "failed"),
+        failed=await node.store.read(conversations.count_standing_failures),
     )
     if node.memory is None:
         return found

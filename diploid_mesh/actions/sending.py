@@ -71,7 +71,7 @@ async def retry_all(node: Node, peer: str) -> list[Message | SendResult]:
         except StoreError:
             raise
         except MeshError:
-            continue  # It has expired, has been sent again before, or has just arrived.
+            continue  # It has expired, or has just arrived.
     return list(await asyncio.gather(*(_tried_again(node, message) for message in restarted)))
 
 
@@ -81,13 +81,8 @@ def _worth_retrying(tx: Tx, peer: str) -> list[str]:
         after = 0
         while page := history.page(tx, history.Filter(peer, status), after=after, limit=_RETRY_SLICE):
             after = page[-1].seq
-            # A message that its recipient gave up goes again as a copy, which then stands for it.
-            found += [(each.seq, each.id) for each in page if not _has_failed_copy(tx, each)]
+            found += [(each.seq, each.id) for each in page if not conversations.copy_of(tx, each)]
     return [id for _, id in sorted(found)]
-
-
-def _has_failed_copy(tx: Tx, message: Message) -> bool:
-    return bool(message.bounced_at and conversations.copy_of(tx, message, failed=True))
 
 
 async def _tried_again(node: Node, message: Message) -> Message | SendResult:

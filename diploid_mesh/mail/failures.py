@@ -90,6 +90,10 @@ def restart(tx: Tx, message: Message, own_name: str) -> Message:
     """`retry`, for a message that is at hand."""
     if message.expires_at is not None and message.expires_at <= tx.now:
         raise MeshError(f"message {message.id} has expired", cure="send a new one")
+    copy = conversations.copy_of(tx, message)
+    if copy and copy.status != "failed":
+        raise MeshError(f"message {message.id} was already sent again as {copy.id}, which is {copy.status}")
+    message = copy or message
     if message.status == "failed" and message.bounced_at:
         message = _send_copy(tx, message, own_name)
     elif message.status == "failed":
@@ -101,9 +105,6 @@ def restart(tx: Tx, message: Message, own_name: str) -> Message:
 
 def _send_copy(tx: Tx, message: Message, own_name: str) -> Message:
     """The recipient has this id on disk, and would call it a duplicate."""
-    copy = conversations.copy_of(tx, message)
-    if copy:
-        raise MeshError(f"message {message.id} was already sent again as {copy.id}, which is {copy.status}")
     envelope = replace(message.envelope(own_name), id=messages.new_id())
     return lifecycle.create(
         tx,

@@ -6,6 +6,7 @@ import pytest
 from playwright.async_api import expect
 
 from diploid_mesh.actions import cancelling
+from diploid_mesh.mail import failures
 from diploid_mesh.protocol import signing
 from tests.console.driving import agree, card, go, press, say, search, visit
 from tests.console.seeding import put
@@ -173,6 +174,24 @@ async def test_every_state_shown_is_true(nodes, console, page, tmp_path):
     await us.store.write(put, "down", "It did not reach down", kind="notice", known_by="us")
     await go(page, "Threads")
     await expect(page.locator(".notice .way")).to_have_text("our own notice about down")
+
+
+async def test_a_failure_that_is_sent_again_needs_no_more_attention(nodes, console, page):
+    us, bob = await nodes.open("us", listen=True), await nodes.open("bob", listen=True)
+    sent = await say(us, "bob", "Work")
+    [message] = await stored(us, id=sent.id)
+    await us.store.write(failures.bounced, message, "It broke", us.settings)
+    await page.goto(await console("us"))
+    await go(page, "Attention")
+    await press(card(page, "Work"), "Retry")
+    await expect(page.locator(".over .error")).to_contain_text("It broke (sent again as")
+    await expect(page.get_by_text("Nothing has failed")).to_be_visible()
+    await expect(page.locator("#tabs .badge")).to_have_count(0)
+    assert await bodies(bob) == ["Work", "Work"]
+
+    await page.get_by_role("link", name="Thread", exact=True).click()
+    await expect(page.locator(".message .badge")).to_have_text(["failed", "delivered"])
+    await expect(page.get_by_role("button", name="Retry")).to_have_count(0)
 
 
 async def test_a_peer_that_has_gone_since_its_last_check_is_not_ok(nodes, console, page):

@@ -70,6 +70,45 @@ async def test_a_message_that_is_retried_at_its_recipient_no_longer_counts_as_fa
         await sending.retry(ada, sent.id)
 
 
+@both_databases
+async def test_a_message_that_is_sent_again_leaves_its_failure_to_the_copy(nodes):
+    async def fail_twice(turn, message):
+        if len(agent.messages) <= 2:
+            raise TurnFailedError("no")
+
+    agent = Scripted(fail_twice)
+    ada = await nodes.open("ada", listen=True)
+    await nodes.open("lin", listen=True, host=agent, max_turn_attempts=1)
+    first = await send(ada, "lin", "work")
+    await eventually(lambda: stored(ada, id=first.id, status="failed"))
+    assert (await overview.status(ada)).failed == 1
+
+    second = await sending.retry(ada, first.id)
+    await eventually(lambda: stored(ada, id=second.id, status="failed"))
+    assert (await overview.status(ada)).failed == 1
+
+    third = await sending.retry(ada, first.id)
+    assert (await overview.status(ada)).failed == 0
+    assert await sending.retry_all(ada, "lin") == []
+    errors = [m.error async for m in reading.log(ada, history.Filter(status="failed"), after=0, follow=False)]
+    assert len(errors) == 2
+    for error in errors:
+        assert error.startswith("internal-error")
+        assert error.endswith(f"(sent again as {third.id}, which is delivered)")
+
+
+async def test_the_same_answer_to_another_question_is_no_copy(nodes, vault, stub):
+    lin = Outsider("lin").enrol(vault, stub.url)
+    ada = await nodes.open("ada")
+    await lin.tell(ada, "may I?", id="one", reply="yes")
+    await lin.tell(ada, "and this?", id="two", ref="one", reply="yes")
+    first, _ = [await send(ada, "lin", "yes", ref=question) for question in ("one", "two")]
+    await lin.tell(ada, "[mesh-dsn][status:failed][reason:internal-error] It broke.", ref=first.id)
+    assert (await overview.status(ada)).failed == 1
+    again = await sending.retry(ada, first.id)
+    assert (again.status, again.ref) == ("delivered", "one")
+
+
 async def test_a_cancel_is_no_notice_from_the_peer_and_keeps_a_failures_reason(nodes, down, vault, stub):
     Outsider("strict").enrol(vault, stub.url)
     stub.default = (403, {"status": "rejected", "code": "blocked", "reason": "go away"})
