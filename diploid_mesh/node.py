@@ -65,13 +65,12 @@ class Node:
 
     async def is_served(self) -> bool:
         """Whether some process on this store receives and retries."""
-        return await self.store.roles() != {"client"}
+        return bool(await self.store.read(Tx.staying))
 
 
 def leads(tx: Tx) -> bool:
     """Whether this is the one process, of those that stay running, that does what must be done once."""
-    staying = [owner for owner in tx.living() if not owner.startswith("client")]
-    return tx.owner == min(staying, default=None)
+    return tx.owner == min(tx.staying(), default=None)
 
 
 def state_path(settings: Settings, name: str) -> Path:

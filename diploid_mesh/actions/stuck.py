@@ -22,7 +22,7 @@ def note_turn_timeout(tx: Tx, seconds: float) -> None:
 
 
 def lanes_that_are_stuck(tx: Tx) -> list[MeshError]:
-    living = tx.living()
+    living, is_served = tx.living(), bool(tx.staying())
     found = []
     for lane in lanes.overdue(tx, _LATE_SECONDS):
         what = _LANE_NAMES[lane.direction].format(lane.name)
@@ -30,7 +30,7 @@ def lanes_that_are_stuck(tx: Tx) -> list[MeshError]:
             pid = pid_of(lane.owner)
             cause = f"{what} is held by process {pid}, which has not moved for {lane.seconds:.0f} s"
             found.append(MeshError(cause, cure="if it is suspended, resume it; otherwise end it"))
-        elif _should_be_taken_up(tx, lane.direction, living):
+        elif _should_be_taken_up(tx, lane.direction, is_served):
             found.append(MeshError(f"{what} has been due for {lane.seconds:.0f} s", cure=_RESTART))
     timeout = keyvalue.get(tx, "host", "turn_timeout")
     if timeout:
@@ -40,10 +40,9 @@ def lanes_that_are_stuck(tx: Tx) -> list[MeshError]:
     return found
 
 
-def _should_be_taken_up(tx: Tx, direction: lanes.Direction, living: set[str]) -> bool:
+def _should_be_taken_up(tx: Tx, direction: lanes.Direction, is_served: bool) -> bool:
     if direction == "in":
         # Only the host knows how many turns it can run, so any turn at all may be the reason for the wait.
         is_busy = any(turn.message for turn in turns.running(tx))
         return inbox.is_hosted(tx) and not is_busy and failed_turns.pause(tx) is None
-    is_served = any(not owner.startswith("client") for owner in living)
     return is_served and lanes.count_claimed(tx, direction) < MAX_PARALLEL_PEERS

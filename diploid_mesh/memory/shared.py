@@ -249,7 +249,7 @@ class SharedMemory:
 
 
 def _agreed_settings(tx: Tx) -> tuple[dict[str, Any], bool]:
-    is_served = any(not owner.startswith("client") for owner in tx.living())
+    is_served = bool(tx.staying())
     return json.loads(keyvalue.get(tx, "host", "memory") or "{}"), is_served
 
 

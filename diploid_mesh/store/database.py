@@ -99,6 +99,10 @@ class Tx:
         """The owners whose processes are alive."""
         return self._database.living(self)
 
+    def staying(self) -> set[str]:
+        """The living owners that receive and retry, as a passing command does not."""
+        return {owner for owner in self.living() if not owner.startswith("client")}
+
     def announce(self, *topics: str) -> None:
         """Wake those who watch these topics, once this has committed."""
         self.topics.update(topics)
