@@ -60,6 +60,9 @@ def planned(settings: Settings, path: Path) -> Iterator["Plan"]:
             backup = stack.enter_context(archive.opened(path))
             name = _whose(settings, path, unpacking.name_in(backup))
             state = state_path(settings, name)
+            for folder in [*reversed(state.parents), state]:
+                if not folder.exists():
+                    stack.callback(_remove_if_empty, folder)
             state.mkdir(mode=0o700, parents=True, exist_ok=True)
             # Beside the store, so that it is as private, and can be renamed into place.
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=state, prefix=".tmp")))
@@ -67,6 +70,12 @@ def planned(settings: Settings, path: Path) -> Iterator["Plan"]:
             yield Plan(settings, name, unpacking.unpack(backup, store))
     except OSError as error:
         raise ConfigError(f"cannot restore: {error}", cure="check disk space and permissions") from error
+
+
+def _remove_if_empty(folder: Path) -> None:
+    """A plan that is not carried out leaves no folder behind."""
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def _whose(settings: Settings, path: Path, name: str | None) -> str:

@@ -55,6 +55,8 @@ def test_a_peer_restored_on_an_empty_machine_answers_its_old_peers(
     monkeypatch.setenv("HOME", str(tmp_path / "new"))
     lin.vault = tmp_path / "new/.mesh"
     lin.identity, lin.env = ["--name", "lin"], {"MESH_STORE_URL": store_url or ""}
+    assert "nothing was changed" in cli("restore", backup, "--dry-run", env=lin.env).stdout
+    assert not lin.vault.exists()
     said = cli("restore", backup, env=lin.env).stdout
     assert "first check its exec" in said and "as in the backup: eve" in said
     assert (lin.vault / "keys/lin.pem").read_bytes() == key
