@@ -287,11 +287,18 @@ async def log(
         echo(f"Paused: {pause}", err=as_json)
     if not as_json:
         echo(_ROW.format("TIME", "ID", "DIR", "PEER", "STATUS", "KIND", "TEXT"))
+    is_any_under_way = False
     async for message in reading.log(node, only, after=start, follow=follow):
+        is_any_under_way |= message.status == "queued" or message.is_with_recipient
         if as_json:
             echo_json(history.describe(message))
         else:
             echo(_row(message, node.name, whole=bool(thread)))
+    if is_any_under_way and not await node.is_served():
+        cure = f"start `diploid-mesh serve --name {node.name}`"
+        echo(
+            f"No peer is running, so nothing is retried and no progress or answer arrives; {cure}.", err=True
+        )
 
 
 def _row(message: Message, own_name: str, *, whole: bool) -> str:

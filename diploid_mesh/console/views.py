@@ -58,8 +58,7 @@ def message(stored: Message, *, whole: bool = False) -> Json:
 
 def _offers(stored: Message) -> list[str]:
     offers = [name for name, statuses in OFFERS.items() if stored.status in statuses]
-    is_under_way = stored.status == "delivered" and stored.progress in ("held", "waiting", "running")
-    if is_under_way and not stored.stopping:
+    if stored.is_with_recipient and not stored.stopping:
         offers.append("cancel")
     return offers
 

@@ -126,6 +126,11 @@ class Message(NamedTuple):
         return self.status in ("failed", "cancelled")
 
     @property
+    def is_with_recipient(self) -> bool:
+        """Whether it is a request of ours that its recipient, as we last heard, has yet to finish."""
+        return self.status == "delivered" and self.progress in ("held", "waiting", "running")
+
+    @property
     def is_void(self) -> bool:
         """Whether it is one of ours that we have cancelled or given up. It answers and closes nothing."""
         is_given_up = self.status == "failed" and self.bounced_at is None

@@ -39,6 +39,25 @@ async def test_each_queued_message_has_a_cause(nodes, down):
     assert "unreachable" in first.error and "unreachable" in second.error and "behind" in second.error
 
 
+async def test_the_log_says_when_no_peer_runs_to_hear_of_progress(nodes, vault):
+    def log():
+        return cli("log", "--name", "ada", "--vault", vault)
+
+    await nodes.open("lin", listen=True)
+    ada = await nodes.open("ada", listen=True)
+    await send(ada, "lin", "for your information", reply="no")
+    await nodes.close(ada)
+    assert log().stderr == ""
+
+    ada = await nodes.open("ada", listen=True)
+    await send(ada, "lin", "work", reply="yes")
+    assert log().stderr == ""
+    await nodes.close(ada)
+    shown = log()
+    assert "waiting for its turn at lin" in shown.stdout
+    assert "No peer is running" in shown.stderr and "serve --name ada" in shown.stderr
+
+
 @both_databases
 async def test_a_followed_log_shows_an_expiry_though_no_peer_runs(nodes, down):
     sender = await nodes.open("ada", "client")
