@@ -15,7 +15,7 @@ from diploid_mesh.errors import ConfigError, MeshError
 from diploid_mesh.mail import gate, presence
 from diploid_mesh.node import Node
 from diploid_mesh.protocol import signing
-from diploid_mesh.store import conversations, failed_turns, keyvalue
+from diploid_mesh.store import failed_turns, history, keyvalue
 from diploid_mesh.store import peers as stored_peers
 from diploid_mesh.store.peers import Totals
 from diploid_mesh.text import description_line, role_line
@@ -95,7 +95,7 @@ async def status(node: Node) -> Status:
         queued=sum(total.queued for total in totals),
         held=sum(total.held for total in totals),
         paused=await paused(node),
-        failed=await node.store.read(conversations.count_standing_failures),
+        failed=await node.store.read(history.count_standing_failures),
     )
     if node.memory is None:
         return found

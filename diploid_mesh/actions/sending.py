@@ -11,7 +11,7 @@ from diploid_mesh.mail import failures, outbound, stopping, taking
 from diploid_mesh.mail.drafts import Caller, Draft
 from diploid_mesh.node import Node
 from diploid_mesh.protocol import sigma
-from diploid_mesh.store import conversations, history, peers
+from diploid_mesh.store import history, peers
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 
@@ -81,7 +81,7 @@ def _worth_retrying(tx: Tx, peer: str) -> list[str]:
         after = 0
         while page := history.page(tx, history.Filter(peer, status), after=after, limit=_RETRY_SLICE):
             after = page[-1].seq
-            found += [(each.seq, each.id) for each in page if not conversations.copy_of(tx, each)]
+            found += [(each.seq, each.id) for each in page if not each.sent_again_as]
     return [id for _, id in sorted(found)]
 
 

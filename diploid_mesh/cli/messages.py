@@ -287,6 +287,8 @@ async def log(
         echo(f"Paused: {pause}", err=as_json)
     if not as_json:
         echo(_ROW.format("TIME", "ID", "DIR", "PEER", "STATUS", "KIND", "TEXT"))
+    if follow and not as_json:
+        await _warn_if_not_served(node)
     is_any_under_way = False
     async for message in reading.log(node, only, after=start, follow=follow):
         is_any_under_way |= message.status == "queued" or message.is_with_recipient
@@ -294,7 +296,12 @@ async def log(
             echo_json(history.describe(message))
         else:
             echo(_row(message, node.name, whole=bool(thread)))
-    if is_any_under_way and not await node.is_served():
+    if is_any_under_way:
+        await _warn_if_not_served(node)
+
+
+async def _warn_if_not_served(node: Node) -> None:
+    if not await node.is_served():
         cure = f"start `diploid-mesh serve --name {node.name}`"
         echo(
             f"No peer is running, so nothing is retried and no progress or answer arrives; {cure}.", err=True
@@ -313,6 +320,8 @@ def _row(message: Message, own_name: str, *, whole: bool) -> str:
     )
     if message.direction == "out" and message.progress:
         row += "\n    > " + _PROGRESS[message.progress].format(peer=message.peer)
+    if message.sent_again_as:
+        row += f"\n    > sent again as {message.sent_again_as[:8]}"
     if message.is_failure:
         row += "\n    ! this answer says that the work failed"
     for file in message.attachments:

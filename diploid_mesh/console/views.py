@@ -6,7 +6,7 @@ from typing import Any
 
 from diploid_mesh.mail import explaining, failures
 from diploid_mesh.protocol import sigma
-from diploid_mesh.store import conversations, history, messages
+from diploid_mesh.store import history, messages
 from diploid_mesh.store.approvals import Approval
 from diploid_mesh.store.browsing import Page, Thread
 from diploid_mesh.store.database import Tx
@@ -28,10 +28,7 @@ _CONTEXT = 90
 
 
 def explained(tx: Tx, stored: Message, *, whole: bool = False) -> Json:
-    shown = message(explaining.explained(tx, stored), whole=whole)
-    if conversations.copy_of(tx, stored):  # The copy has the buttons.
-        shown |= {"is_sent_again": True, "offers": []}
-    return shown
+    return message(explaining.explained(tx, stored), whole=whole)
 
 
 def message(stored: Message, *, whole: bool = False) -> Json:
@@ -57,6 +54,8 @@ def message(stored: Message, *, whole: bool = False) -> Json:
 
 
 def _offers(stored: Message) -> list[str]:
+    if stored.sent_again_as:  # The copy has the buttons.
+        return []
     offers = [name for name, statuses in OFFERS.items() if stored.status in statuses]
     if stored.is_with_recipient and not stored.stopping:
         offers.append("cancel")

@@ -1,9 +1,6 @@
-"""What a message's own row does not say: why it waits, or that it has been sent again.
+"""Why a queued message waits. Only the oldest of an outbox is tried, so only that one has a cause stored."""
 
-Only the oldest of an outbox is tried, so only that one has a cause stored.
-"""
-
-from diploid_mesh.store import conversations, lanes, peers
+from diploid_mesh.store import lanes, peers
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.messages import Message
 
@@ -11,10 +8,7 @@ IN_TRANSFER = "its files are on their way"
 
 
 def explained(tx: Tx, message: Message) -> Message:
-    """The message as it is shown: `error` says why it is queued, or names its copy."""
-    copy = conversations.copy_of(tx, message)
-    if copy:
-        return message._replace(error=f"{message.error} (sent again as {copy.id}, which is {copy.status})")
+    """The message as it is shown: if it is queued, `error` says why."""
     if message.status != "queued" or message.error is not None:
         return message
     if lanes.is_worked_on(tx, message):

@@ -90,10 +90,8 @@ def restart(tx: Tx, message: Message, own_name: str) -> Message:
     """`retry`, for a message that is at hand."""
     if message.expires_at is not None and message.expires_at <= tx.now:
         raise MeshError(f"message {message.id} has expired", cure="send a new one")
-    copy = conversations.copy_of(tx, message)
-    if copy and copy.status != "failed":
-        raise MeshError(f"message {message.id} was already sent again as {copy.id}, which is {copy.status}")
-    message = copy or message
+    if message.sent_again_as:
+        message = _failed_copy(tx, message)
     if message.status == "failed" and message.bounced_at:
         message = _send_copy(tx, message, own_name)
     elif message.status == "failed":
@@ -103,9 +101,21 @@ def restart(tx: Tx, message: Message, own_name: str) -> Message:
     return message
 
 
+def _failed_copy(tx: Tx, message: Message) -> Message:
+    """The copy stands for the message, so there is something to retry only if that has failed too."""
+    copy = conversations.latest_copy(tx, message)
+    if copy and copy.status == "failed":
+        return copy
+    fate = f"{copy.id}, which is {copy.status}" if copy else message.sent_again_as
+    raise MeshError(
+        f"message {message.id} was already sent again as {fate}", cure="to repeat it, send a new one"
+    )
+
+
 def _send_copy(tx: Tx, message: Message, own_name: str) -> Message:
     """The recipient has this id on disk, and would call it a duplicate."""
     envelope = replace(message.envelope(own_name), id=messages.new_id())
+    messages.amend(tx, message, sent_again_as=envelope.id)
     return lifecycle.create(
         tx,
         "out",

@@ -7,7 +7,6 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from diploid_mesh.errors import MeshError
 from diploid_mesh.store import messages
-from diploid_mesh.store.conversations import STANDING_FAILURE
 from diploid_mesh.store.database import Tx
 from diploid_mesh.store.history import VISIBLE
 from diploid_mesh.store.messages import Message
@@ -97,7 +96,7 @@ def conversation_around(tx: Tx, root: int, seq: int, *, limit: int) -> Page[Mess
 
 def with_status(tx: Tx, status: str, *, limit: int, before: int = END, peer: str = "") -> Page[Message]:
     """A failed message that has been sent again is left out."""
-    condition = STANDING_FAILURE if status == "failed" else "status = :status"
+    condition = messages.STANDING_FAILURE if status == "failed" else "status = :status"
     if peer:
         condition += " AND peer = :peer"
     return _page(tx, condition, limit, before, status=status, peer=peer)

@@ -7,15 +7,6 @@ from diploid_mesh.store import messages
 from diploid_mesh.store.database import Row, Tx
 from diploid_mesh.store.messages import Message
 
-# A message that its recipient gave up goes again as a copy: the same text and `ref`, later in its thread.
-_COPIES = (
-    "FROM messages AS later WHERE later.thread = coalesce(messages.thread, messages.seq) "
-    "AND later.seq > messages.seq AND later.direction = 'out' AND later.body = messages.body "
-    "AND coalesce(later.ref, '') = coalesce(messages.ref, '')"
-)
-#: A failed message that still needs its operator, since no copy stands for it.
-STANDING_FAILURE = f"status = 'failed' AND (bounced_at IS NULL OR NOT EXISTS (SELECT 1 {_COPIES}))"
-
 
 class Line(NamedTuple):
     """A message without its text, which is cheap to read by the hundred."""
@@ -95,16 +86,14 @@ def serving(tx: Tx, request: Message) -> list[Message]:
     return messages.select(tx, "serves = :seq AND kind != 'dsn' ORDER BY seq", seq=request.seq)
 
 
-def copy_of(tx: Tx, message: Message) -> Message | None:
-    """The latest copy of a failed message that has been sent again."""
-    if message.status != "failed" or message.bounced_at is None:
-        return None
-    query = f"SELECT (SELECT max(later.seq) {_COPIES}) FROM messages WHERE seq = :seq"
-    return messages.find(tx, tx.value(query, seq=message.seq))
-
-
-def count_standing_failures(tx: Tx) -> int:
-    return int(tx.value(f"SELECT count(*) FROM messages WHERE {STANDING_FAILURE}"))
+def latest_copy(tx: Tx, message: Message) -> Message | None:
+    """None if it has not been sent again, or if retention has removed the copy."""
+    copy = None
+    id = message.sent_again_as
+    while id:
+        copy = messages.with_id(tx, message.peer, id).get("out")
+        id = copy.sent_again_as if copy else None
+    return copy
 
 
 def is_first_turn(tx: Tx, message: Message) -> bool:

@@ -94,6 +94,10 @@ def count(tx: Tx, status: str) -> int:
     return int(tx.value(f"SELECT count(*) FROM messages WHERE status = :status AND {VISIBLE}", status=status))
 
 
+def count_standing_failures(tx: Tx) -> int:
+    return int(tx.value(f"SELECT count(*) FROM messages WHERE {messages.STANDING_FAILURE}"))
+
+
 def start_of_last(tx: Tx, only: Filter, count: int) -> int:
     """The position just before the last `count` messages."""
     conditions, values = _conditions(tx, only)
@@ -137,7 +141,7 @@ def describe(message: Message) -> dict[str, Any]:
     shown = (
         *("id", "direction", "peer", "chat_id", "status", "action", "reply", "ref", "body"),
         *("kind", "session", "from_session", "hops", "attempts", "error", "created_at", "updated_at"),
-        *("progress", "expires_at", "known_by"),
+        *("progress", "expires_at", "known_by", "sent_again_as"),
     )
     fields = {name: getattr(message, name) for name in shown}
     return fields | {"is_failure": bool(message.is_failure), "attachments": _describe_files(message)}

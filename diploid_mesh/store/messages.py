@@ -36,6 +36,8 @@ BACKLOG = ("pending", "held", "reserved", "running")
 UNFINISHED = (*BACKLOG, "queued")
 #: `Message.is_void`, in SQL.
 VOID = "(direction = 'out' AND (status = 'cancelled' OR (status = 'failed' AND bounced_at IS NULL)))"
+#: A failed message that still needs its operator, since no copy stands for it.
+STANDING_FAILURE = "status = 'failed' AND sent_again_as IS NULL"
 
 
 class Message(NamedTuple):
@@ -101,6 +103,8 @@ class Message(NamedTuple):
     #: Coming in: what vouches for its sender, if that is no signature. A guest has a `token`, and an outside
     #: agent its `url`. It is `us` for a notice that we have written ourselves about that peer.
     known_by: str | None = None
+    #: Going out: the id of the copy that `retry` made after its recipient had given it up.
+    sent_again_as: str | None = None
 
     @property
     def attachments(self) -> tuple[Attachment, ...]:

@@ -389,6 +389,21 @@ DELETE FROM frames WHERE kind IN ('memory-entries', 'memory-state');
 UPDATE memory_partners SET withdrawn = 0, told = '';
 """
 
+_COPIES = """
+-- store/messages.py explains this column. Until now, a copy was known only by saying the same in one thread.
+ALTER TABLE messages ADD COLUMN sent_again_as TEXT;
+UPDATE messages SET sent_again_as = (
+    SELECT later.id FROM messages AS later
+    WHERE later.thread = coalesce(messages.thread, messages.seq) AND later.seq > messages.seq
+        AND later.direction = 'out' AND later.status != 'failed' AND later.body = messages.body
+        AND later.action = messages.action AND later.reply = messages.reply
+        AND coalesce(later.ref, '') = coalesce(messages.ref, '')
+        AND coalesce(later.session, '') = coalesce(messages.session, '')
+        AND coalesce(later.files, '') = coalesce(messages.files, '')
+    ORDER BY later.seq LIMIT 1
+) WHERE status = 'failed' AND bounced_at IS NOT NULL;
+"""
+
 MIGRATIONS = [
     _INITIAL,
     _SHARED_MEMORY,
@@ -402,6 +417,7 @@ MIGRATIONS = [
     _OPERATING,
     _TELEGRAM,
     _LASTING_MEMORY,
+    _COPIES,
 ]
 
 # A row may be inserted in any status that the table knows, since a backup copies rows in mid-life.

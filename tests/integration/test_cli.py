@@ -97,6 +97,11 @@ def test_follow_shows_a_message_and_then_its_end(fleet, vault, tmp_path):
     assert [json.loads(line)["id"] for line in follower.output.splitlines()] == ["m1", "m1"]
 
 
+def test_follow_says_at_once_that_no_peer_is_running(fleet):
+    fleet.run("init", "--name", "ada")
+    assert fleet.start([COMMAND, "log", "--follow"]).says("No peer is running")
+
+
 def test_a_wrong_setting_is_one_line(tmp_path):
     (tmp_path / "mesh.yaml").write_text("max_sends_per_tunr: 4\n")
     assert cli("whoami", "--config", tmp_path / "mesh.yaml", status=1).stderr == (

@@ -1,14 +1,18 @@
 """What lists and the log show is so."""
 
-from contextlib import aclosing
+from contextlib import aclosing, closing
 
 import pytest
 
+from diploid_mesh import node as node_module
 from diploid_mesh.actions import cancelling, checking, control, overview, reading, roll_call, sending
 from diploid_mesh.errors import MeshError, SendRefusedError, TurnFailedError
-from diploid_mesh.mail import progress
+from diploid_mesh.links.http import metrics
+from diploid_mesh.mail import failures, progress
 from diploid_mesh.mail.drafts import Caller, Draft
-from diploid_mesh.store import history
+from diploid_mesh.store import history, schema
+from diploid_mesh.store.postgres import Postgres
+from diploid_mesh.store.sqlite import Sqlite
 from tests.support.cli import cli
 from tests.support.nodes import Scripted, stored
 from tests.support.outsider import Outsider
@@ -108,12 +112,13 @@ async def test_a_message_that_is_sent_again_leaves_its_failure_to_the_copy(nodes
 
     third = await sending.retry(ada, first.id)
     assert (await overview.status(ada)).failed == 0
+    assert b"mesh_failed_messages 0.0" in (await metrics.report(ada.store, ada.own.vault, {})).body
     assert await sending.retry_all(ada, "lin") == []
-    errors = [m.error async for m in reading.log(ada, history.Filter(status="failed"), after=0, follow=False)]
-    assert len(errors) == 2
-    for error in errors:
-        assert error.startswith("internal-error")
-        assert error.endswith(f"(sent again as {third.id}, which is delivered)")
+    failed = [m async for m in reading.log(ada, history.Filter(status="failed"), after=0, follow=False)]
+    assert [history.describe(m)["sent_again_as"] for m in failed] == [second.id, third.id]
+    assert all(m.error.endswith("could not finish the turn.") for m in failed)
+    with pytest.raises(MeshError, match=f"already sent again as {third.id}, which is delivered"):
+        await sending.retry(ada, first.id)
 
 
 async def test_the_same_answer_to_another_question_is_no_copy(nodes, vault, stub):
@@ -126,6 +131,61 @@ async def test_the_same_answer_to_another_question_is_no_copy(nodes, vault, stub
     assert (await overview.status(ada)).failed == 1
     again = await sending.retry(ada, first.id)
     assert (again.status, again.ref) == ("delivered", "one")
+
+
+@both_databases
+async def test_the_same_words_with_another_file_are_no_copy(nodes, tmp_path):
+    ada, lin = await nodes.open("ada", listen=True), await nodes.open("lin", listen=True)
+    question = await send(lin, "ada", "send me the reports")
+    sent = []
+    for name in ("a.txt", "b.txt"):
+        (tmp_path / name).write_text(name)
+        sent.append(await send(ada, "lin", "see file", ref=question.id, files=(str(tmp_path / name),)))
+        [message] = await eventually(lambda: stored(ada, id=sent[-1].id, status="delivered"))
+        await ada.store.write(failures.bounced, message, "It broke", ada.settings)
+    assert (await overview.status(ada)).failed == 2
+
+    again = await sending.retry(ada, sent[0].id)
+    [arrived] = await eventually(lambda: stored(lin, id=again.id))
+    assert [file.name for file in arrived.attachments] == ["a.txt"]
+    assert (await overview.status(ada)).failed == 1
+
+
+@both_databases
+async def test_a_copy_in_an_older_store_is_still_known(nodes, store_url, tmp_path):
+    key_maker = await nodes.open("ada", "client", store_url=None, state_path=tmp_path)
+    await nodes.close(key_maker)
+    folder = node_module.state_path(nodes.settings("ada"), "ada")
+    folder.mkdir(parents=True)
+    old = Postgres(store_url, "ada", "client") if store_url else Sqlite(folder / "store.db", "client")
+    rows = [
+        ("copied", "failed", None, "work"),
+        ("copy", "delivered", 1, "work"),
+        ("alone", "failed", None, "work"),
+        ("other", "delivered", 3, "other work"),
+    ]
+    with closing(old):
+        schema.migrate(old, schema.MIGRATIONS[:2])
+        with old.writing() as tx:
+            for id, status, thread, body in rows:
+                tx.run(
+                    "INSERT INTO messages (direction, kind, peer, id, chat_id, status, action, reply, "
+                    "thread, size, hops, created_at, queued_at, updated_at, bounced_at, body) VALUES ('out', "
+                    "'message', 'lin', :id, 'c', :status, 'do', 'yes', :thread, 4, 1, :now, :now, :now, "
+                    ":bounced_at, :body)",
+                    id=id,
+                    status=status,
+                    thread=thread,
+                    body=body,
+                    now=tx.now,
+                    bounced_at=tx.now if status == "failed" else None,
+                )
+
+    ada = await nodes.open("ada", "client")
+    failed = await stored(ada, status="failed")
+    assert [(m.id, m.sent_again_as) for m in failed] == [("copied", "copy"), ("alone", None)]
+    with pytest.raises(MeshError, match="already sent again as copy, which is delivered"):
+        await sending.retry(ada, "copied")
 
 
 async def test_a_cancel_is_no_notice_from_the_peer_and_keeps_a_failures_reason(nodes, down, vault, stub):

@@ -30,9 +30,10 @@ export function Progress({ message: { progress, status, direction } }) {
 }
 
 /** Why it waits or has failed, in the colour of its status. */
-export function Reason({ message: { error, status } }) {
+export function Reason({ message: { error, status, sent_again_as } }) {
   const tone = { held: "warn", queued: "warn", cancelled: "plain" }[status] ?? "bad";
-  return error && html`<div class="error ${tone}">${error}</div>`;
+  const copy = sent_again_as ? ` (sent again as ${sent_again_as.slice(0, 8)})` : "";
+  return error && html`<div class="error ${tone}">${error}${copy}</div>`;
 }
 
 async function download(message, index) {

@@ -44,7 +44,7 @@ class _Measured:
         self._metrics: list[Metric] = [
             requests,
             GaugeMetricFamily(
-                "mesh_failed_messages", "Failed messages in the store", history.count(tx, "failed")
+                "mesh_failed_messages", "Failed messages not sent again", history.count_standing_failures(tx)
             ),
             GaugeMetricFamily("mesh_running_turns", "Turns under way", len(turns.running(tx))),
             _turn_times(tx),

@@ -72,7 +72,7 @@ function Messages({ kind, before }) {
   const current = [...data.items, ...data.also];
   return html`
     ${merge(rows, current).map((message) => {
-      const isOver = message.status !== kind || message.is_sent_again || !current.includes(message);
+      const isOver = message.status !== kind || Boolean(message.sent_again_as) || !current.includes(message);
       return html`<${Row} key=${message.seq} isOver=${isOver}>
         <${Card} message=${message} isOver=${isOver}><a href=${threadLink(message)}>Thread</a><//>
       <//>`;
