@@ -390,7 +390,7 @@ UPDATE memory_partners SET withdrawn = 0, told = '';
 """
 
 _COPIES = """
--- store/messages.py explains this column. Until now, a copy was known only by saying the same in one thread.
+-- store/messages.py explains this column. In an older store, a copy is known only by what it says.
 ALTER TABLE messages ADD COLUMN sent_again_as TEXT;
 UPDATE messages SET sent_again_as = (
     SELECT later.id FROM messages AS later
